@@ -1,0 +1,15 @@
+"""Federated learning on TensorFlow and Keras 3. `__init__.pyi` lists the public names."""
+
+import os
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# TensorFlow reads these once, as it starts. The first lets each of our sessions have a thread pool
+# of its own size, so that the user's pools stay as they are.
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+# Names load on first use, so the command's --help does not wait for TensorFlow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
