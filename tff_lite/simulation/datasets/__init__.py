@@ -1,0 +1,5 @@
+"""Data split by client: sources, splits, partitioners and the standard data sets."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
