@@ -1,0 +1,12 @@
+from .basic import MeanFactory as MeanFactory
+from .basic import SumFactory as SumFactory
+from .basic import UnweightedMeanFactory as UnweightedMeanFactory
+from .basic import add_measurements as add_measurements
+from .basic import as_weighted_aggregator as as_weighted_aggregator
+from .basic import concat_factory as concat_factory
+from .encoding.payload import encoded_bytes as encoded_bytes
+from .factory import AggregationFactory as AggregationFactory
+from .factory import UnweightedAggregationFactory as UnweightedAggregationFactory
+from .factory import WeightedAggregationFactory as WeightedAggregationFactory
+from .privacy.accounting import PrivacyAccounting as PrivacyAccounting
+from .privacy.accounting import noise_multiplier_for as noise_multiplier_for

@@ -1,0 +1,1 @@
+"""Compression, on the `tensor_encoding` API of tensorflow-model-optimization."""
