@@ -1,0 +1,1 @@
+"""Metrics, and ways to combine them across clients."""
