@@ -59,8 +59,14 @@ class MetricSlots:
         return tuple(merge(x, y) for merge, x, y in zip(self.merges, a, b, strict=True))
 
     def result(self, state: Sequence[Any]) -> Any:
-        with Binding(zip(self.variables, self.merge(self.starts, state), strict=True)):
-            return keras.tree.map_structure(tf.convert_to_tensor, self.metric.result())
+        return result_of(self.metric, self.variables, self.merge(self.starts, state))
+
+
+def result_of(metric: keras.Metric, variables: Sequence[keras.Variable], values: Sequence[Any]) -> Any:
+    if len(values) != len(variables):
+        raise ValueError(f"{metric.name!r} has {len(variables)} variables, but got {len(values)} values.")
+    with Binding(zip(variables, values, strict=True)):
+        return keras.tree.map_structure(tf.convert_to_tensor, metric.result())
 
 
 def find_slots(metric: keras.Metric, updates: dict[int, tuple[tf.Tensor, tf.Tensor]]) -> MetricSlots:

@@ -1,14 +1,16 @@
 """The one model interface that algorithms are written on: pure functions of tensors."""
 
 import abc
+import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.learning.metrics.functional import finalize
 from tff_lite.types import structure
 
 MetricState = OrderedDict[str, Any]
@@ -85,16 +87,23 @@ class Model(abc.ABC):
 
     input_spec: Any
     statistics: tuple[int, ...] = ()
+    _weights: ModelWeights  # Arrays or variables.
 
     @property
-    @abc.abstractmethod
     def initial_weights(self) -> ModelWeights:
-        """The weights that training starts from, as NumPy arrays."""
+        """A copy of the weights that training starts from, as NumPy arrays."""
+        return self._weights.convert_variables_to_arrays()
+
+    def starting_from(self, weights: ModelWeights) -> Self:
+        """Returns the same model with other initial weights."""
+        twin = copy.copy(self)
+        twin._weights = weights
+        return twin
 
     @property
     def weight_paths(self) -> ModelWeights:
         """A name for each weight, such as "sequential/dense/kernel"."""
-        groups = self.initial_weights._asdict().items()
+        groups = self._weights._asdict().items()
         return ModelWeights(*(tuple(f"{kind}/{i}" for i in range(len(group))) for kind, group in groups))
 
     def select_weights(self, layers: Iterable[Any]) -> ModelWeights:
@@ -117,13 +126,17 @@ class Model(abc.ABC):
     def _positions_of(self, layer: Any) -> list[int]:
         return [i for i, path in enumerate(self.weight_paths.flat) if f"/{layer}/" in f"/{path}/"]
 
+    def lookup_tables(self) -> list[Any]:
+        """The tables that the model's graphs capture, which saving must store with them."""
+        return []
+
     @abc.abstractmethod
     def forward(self, weights: ModelWeights, batch: Any, *, training: bool, seed: tf.Tensor) -> Forward:
         """Runs one batch. `seed`, an int64[2] tensor, decides what the random layers draw."""
 
     @abc.abstractmethod
-    def predict(self, weights: ModelWeights, x: Any) -> Any:
-        """Returns the outputs for the inputs `x`, in inference mode."""
+    def predict(self, weights: ModelWeights, x: Any, training: bool = False) -> Any:
+        """Returns the outputs for the inputs `x`."""
 
     def constrain(self, trainable: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         """Applies the weights' constraints. Call it after each optimizer step."""
@@ -141,8 +154,28 @@ class Model(abc.ABC):
         return structure.map_structure(tf.add, a, b)
 
     @abc.abstractmethod
+    def metric_finalizers(self) -> Any:
+        """A function for each metric's state, by name, or one function of the whole state."""
+
     def finalize_metrics(self, state: MetricState) -> OrderedDict[str, Any]:
         """Turns metric state into the values to report."""
+        return finalize(self.metric_finalizers(), state)
+
+
+def with_gradients(value: tf.Tensor, weights: Sequence[Any], gradients: Mapping[int, tf.Tensor]) -> tf.Tensor:
+    """Returns `value` as a function of `weights` that has the given gradients, by position."""
+
+    @tf.custom_gradient
+    def attach(*_: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        return tf.stop_gradient(value), lambda up: [
+            tf.scalar_mul(tf.cast(up, g.dtype), g) for g in gradients.values()
+        ]
+
+    return attach(*(tf.convert_to_tensor(weights[i]) for i in gradients)) if gradients else value
+
+
+def fresh_seed() -> tf.Tensor:
+    return tf.random.uniform([2], maxval=2**31, dtype=tf.int64)
 
 
 def is_seed_state(variable: Any) -> bool:

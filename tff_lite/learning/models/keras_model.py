@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from tff_lite.learning.metrics.keras_state import MetricSlots, find_slots
 from tff_lite.learning.models import batches, keras_checks
-from tff_lite.learning.models.interface import Forward, MetricState, Model, ModelWeights
+from tff_lite.learning.models.interface import Forward, MetricState, Model, ModelWeights, fresh_seed
 from tff_lite.learning.models.keras_runner import KerasRunner
+from tff_lite.learning.models.loss_scaling import with_loss_scaling
+from tff_lite.learning.models.variable_model import VariableView
 
 _COUNTERS = ("num_examples", "num_batches")
 
@@ -56,8 +58,8 @@ def from_keras_model(
     return KerasModel(keras_model, batches.to_input_spec(input_spec), settings, class_weight)
 
 
-class KerasModel(Model):
-    """What `from_keras_model` returns."""
+class KerasModel(Model, VariableView):
+    """What `from_keras_model` returns. As a `VariableModel`, it works on the Keras model's variables."""
 
     def __init__(
         self,
@@ -75,11 +77,15 @@ class KerasModel(Model):
         if not all(layer.built for layer in keras_model._flatten_layers()):
             symbols = keras.tree.map_structure(lambda leaf: keras.KerasTensor(leaf.shape, leaf.dtype.name), x)
             keras.src.backend.compute_output_spec(keras_model, symbols)
-        self.variables = ModelWeights.from_model(keras_model)
+        self.variables = self._weights = ModelWeights.from_model(keras_model)
         self._trainable_flags = self._current_flags()
         self._runner = KerasRunner(keras_model, **settings)
         with graph.as_default():
             self._probe(batch, graph)
+        self._scales_loss = any(
+            layer.dtype_policy.name == "mixed_float16" for layer in keras_model._flatten_layers()
+        )
+        VariableView.__init__(self, self, self.variables)
 
     def _probe(self, batch: Any, graph: tf.Graph) -> None:
         """Traces a batch to learn which variables it changes, and how."""
@@ -122,10 +128,6 @@ class KerasModel(Model):
                 )
 
     @property
-    def initial_weights(self) -> ModelWeights:
-        return self.variables.convert_variables_to_arrays()
-
-    @property
     def weight_paths(self) -> ModelWeights:
         return self.variables.map(lambda variable: variable.path)
 
@@ -141,7 +143,19 @@ class KerasModel(Model):
         found = [i for i, variable in enumerate(self.variables.flat) if id(variable) in meant]
         return found or super()._positions_of(layer)
 
+    def lookup_tables(self) -> list[Any]:
+        attributes = (value for layer in self.keras_model._flatten_layers() for value in vars(layer).values())
+        return [
+            value for value in attributes if isinstance(value, tf.saved_model.experimental.TrackableResource)
+        ]
+
     def forward(self, weights: ModelWeights, batch: Any, *, training: bool, seed: tf.Tensor) -> Forward:
+        def run(trainable: Any) -> Forward:
+            return self._forward(ModelWeights(trainable, weights[1]), batch, training, seed)
+
+        return with_loss_scaling(run, weights[0]) if training and self._scales_loss else run(weights[0])
+
+    def _forward(self, weights: ModelWeights, batch: Any, training: bool, seed: tf.Tensor) -> Forward:
         parts = self._unpack(batch, training)
         with self._runner.bound(self._values(weights), seed) as binding:
             outcome = self._runner.run(parts, training)
@@ -159,7 +173,8 @@ class KerasModel(Model):
         metrics.update(num_examples=(count,), num_batches=(tf.constant(1, tf.int64),))
         return Forward(outcome.objective, statistics, count, metrics, outcome.predictions)
 
-    def predict(self, weights: ModelWeights, x: Any, training: bool = False, seed: Any = (0, 0)) -> Any:
+    def predict(self, weights: ModelWeights, x: Any, training: bool = False) -> Any:
+        seed = fresh_seed() if training else (0, 0)
         with self._runner.bound(self._values(weights), seed):
             return self._runner.predict(x, training)
 
@@ -185,11 +200,6 @@ class KerasModel(Model):
         finalizers.update(dict.fromkeys(self._loss_dtypes, lambda state: tf.math.divide_no_nan(*state)))
         finalizers.update(dict.fromkeys(_COUNTERS, lambda state: tf.convert_to_tensor(state[0])))
         return finalizers
-
-    def finalize_metrics(self, state: MetricState) -> OrderedDict[str, Any]:
-        return OrderedDict(
-            (name, finalize(state[name])) for name, finalize in self.metric_finalizers().items()
-        )
 
     def _unpack(self, batch: Any, training: bool) -> batches.Batch:
         parts = batches.unpack(tf.nest.map_structure(tf.convert_to_tensor, batch))

@@ -17,6 +17,7 @@ from tff_lite.learning.metrics.keras_state import copy_metrics
 from tff_lite.learning.models import keras_checks
 from tff_lite.learning.models.batches import Batch
 from tff_lite.learning.models.interface import is_seed_state
+from tff_lite.learning.models.recurrent import fast_inner_loop
 
 # Keras layers keep masks and losses on themselves during a call. This is held while tracing or
 # debugging, never while a graph runs.
@@ -139,7 +140,7 @@ class KerasRunner:
         objective = self.model._compute_loss(x, y, predictions, sample_weight, training=training)
         if objective.shape.rank != 0:
             raise ValueError(
-                f"The loss must be a scalar, but has shape {objective.shape}. Leave its `reduction` at the default."
+                f"The loss must be a scalar, but has shape {objective.shape}. Use the default `reduction`."
             )
         if keras_checks.overrides(self.model, "compute_metrics"):
             self.model.compute_metrics(x, y, predictions, sample_weight)
@@ -164,6 +165,8 @@ class KerasRunner:
 
 
 def _replacements(layer: keras.Layer) -> Iterator[tuple[Any, str, Any]]:
+    if inner_loop := fast_inner_loop(layer):
+        yield layer, "inner_loop", inner_loop
     for name in "call", "compute_loss":
         method = getattr(type(layer), name, None)
         # A tf.function would keep the weights of its first trace.

@@ -38,7 +38,7 @@ class _Rule(Optimizer):
                 continue
             if not isinstance(value, numbers.Real):
                 raise TypeError(
-                    f"`{name}` must be a number, but got {value!r}. For a schedule, use `schedule_learning_rate`."
+                    f"`{name}` must be a number, not {value!r}. Schedules go in `schedule_learning_rate`."
                 )
             if not (math.isfinite(value) and 0 <= float(value) <= (1 if name in _FRACTIONS else math.inf)):
                 allowed = "between 0 and 1" if name in _FRACTIONS else "finite and not negative"
