@@ -1,0 +1,4 @@
+"""Executors, which stack:
+
+[tracing] -> [caching] -> reference-resolving -> federating -> thread pool -> eager, one for each device
+"""

@@ -24,6 +24,7 @@ from tff_lite.types.analysis import (
     without_batch_dimension,
     without_placements,
 )
+from tff_lite.types.client_states import ClientStates
 from tff_lite.types.core import (
     CLIENTS,
     SERVER,

@@ -44,7 +44,6 @@ _MESSAGES = {
         "bytes graph_def",
         "repeated string parameter",  # The bindings: one tensor name for each leaf.
         "repeated string result",
-        "repeated string effects",
         "repeated Table tables",
     ],
     "Table": ["string binding", "bytes keys", "bytes values"],

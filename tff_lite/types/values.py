@@ -1,5 +1,6 @@
 """Between nested Python values and the flat lists of leaves that the rest of the system holds."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -103,12 +104,13 @@ def type_to_tf_tensor_specs(found: Type) -> Any:
 
 
 def with_containers(found: Type) -> Type:
-    """Gives each struct that lacks a container one that tf.data and Keras understand."""
+    """Gives each struct a container that tf.data and Keras take for one: they stack lists."""
     if not isinstance(found, StructType):
         return found
     fields = [(name, with_containers(field)) for name, field in iter_elements(found)]
     is_named = fields and all(name for name, _ in fields)
-    return struct_type(fields, found.python_container or (dict if is_named else tuple))
+    container = found.python_container or (OrderedDict if is_named else tuple)
+    return struct_type(fields, tuple if container is list else container)
 
 
 def infer_type(value: Any) -> Type:
