@@ -2,42 +2,28 @@
 
 import collections
 import functools
-import hashlib
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tff_lite.simulation.datasets import readers, splits, steps
-from tff_lite.simulation.datasets.columns import pack
-from tff_lite.simulation.datasets.pipeline import ClientDataset, Pipeline, describe
+from tff_lite.simulation.datasets import files, readers, splits, sqlite, steps
+from tff_lite.simulation.datasets.downloads import PathLike
+from tff_lite.simulation.datasets.pipeline import Pipeline
+from tff_lite.simulation.datasets.population import Population, joined
 from tff_lite.simulation.datasets.readers import InMemory, OnDemand, Reader, Streamed
 from tff_lite.simulation.datasets.steps import Draw
 
-_FINGERPRINTED_CLIENTS = 16
 
-
-class UnknownClientError(KeyError, ValueError):
-    __str__ = ValueError.__str__
-
-
-class ClientData(readers.DropsCaches):
+class ClientData(Population):
     """Examples by client. Build one with a `from_*` method; `data[client_id]` is one client's data.
 
     Methods return new objects and leave this one as it is. `shuffle`, `repeat`, `take` and `batch` mean
     what they do in `tf.data`, for each client, and copy no examples.
-
-    Attributes:
-        client_ids: The clients' ids. Treat the list as read-only.
     """
-
-    def __init__(self, client_ids: Iterable[Hashable], reader: Reader | Pipeline) -> None:
-        self.client_ids: list[Any] = list(client_ids)
-        self._pipeline = reader if isinstance(reader, Pipeline) else Pipeline(reader)
-        self._times_drawn: dict[Hashable, int] | None = {} if self._pipeline.shuffles else None
-        self._round = Draw(0, "")
 
     @staticmethod
     def from_arrays(clients: Mapping[Any, Any]) -> "ClientData":
@@ -61,54 +47,73 @@ class ClientData(readers.DropsCaches):
         """From a traceable function of the client's id, which it gets as a string tensor."""
         return ClientData.from_function(client_ids, readers.TracedOnce(serializable_dataset_fn))
 
-    @property
-    def element_spec(self) -> Any:
-        """The `tf.TensorSpec`s of one element, which after `batch` is a batch."""
-        return self._pipeline.element_spec
+    @staticmethod
+    def from_table(source: Any, client: str, **options: Any) -> "ClientData":
+        """From a DataFrame, or a CSV or Parquet file, whose column `client` says whose each row is.
 
-    @property
-    def is_batched(self) -> bool:
-        """Whether `batch` was applied, or else every tensor of an element starts with an unknown axis."""
-        if any(isinstance(step, steps.Batch) for step in self._pipeline.steps):
-            return True
-        return all(spec.shape.rank and spec.shape[0] is None for spec in tf.nest.flatten(self.element_spec))
+        An example is a dict of the other columns: float64 (NaN if missing) or text ("" if missing).
+        `options` are `read_table`'s. `load_table` goes on to split and scale.
+        """
+        from tff_lite.simulation.datasets import tables
 
-    def __getitem__(self, client_id: Hashable) -> ClientDataset:
-        if client_id not in self._known:
-            raise self._unknown(client_id)
-        draw = self._round
-        if draw.label:
-            draw = Draw(draw.default_seed, f"{client_id}/{draw.label}")
-        return ClientDataset(self._pipeline, client_id, draw, self._times_drawn)
+        return ClientData.from_arrays(
+            tables.arrays_by_client(tables.read_table(source, client, **options), client)
+        )
 
-    def __len__(self) -> int:
-        return len(self.client_ids)
+    @staticmethod
+    def from_folder(folder: PathLike, **options: Any) -> "ClientData":
+        """From one CSV, Parquet or `.npz` file for each client, named after it and read on demand.
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.client_ids)
+        An example is a dict. `options` are `read_table`'s.
+        """
+        return ClientData(*files.open_folder(Path(folder), options))
 
-    def __contains__(self, client_id: Hashable) -> bool:
-        return client_id in self._known
+    @staticmethod
+    def from_images(
+        folder: PathLike,
+        size: tuple[int, int] | None = None,
+        *,
+        grayscale: bool = False,
+        classes: Sequence[str] | None = None,
+    ) -> "ClientData":
+        """From `folder/client/class/image`, read on demand. An example is `(pixels in [0, 1], class)`.
 
-    def __repr__(self) -> str:
-        return f"<ClientData of {len(self):,} clients, elements {describe(self.element_spec)}>"
+        Images are resized to `size`, a height and a width. Classes are numbered in the order of `classes`:
+        by default, the sorted names of all clients' folders.
+        """
+        return ClientData(*files.open_images(Path(folder), size, grayscale, classes))
 
-    def arrays(self, client_id: Hashable) -> Any:
-        """All of a client's examples as NumPy arrays, as they are before `batch` and the other steps."""
-        reader = self._array_reader("arrays")
-        if client_id not in self._known:
-            raise self._unknown(client_id)
-        return pack(reader.spec, reader.read(client_id))
+    @staticmethod
+    def from_npz(path: PathLike, client: str = "client") -> "ClientData":
+        """From arrays of equal length; `client` holds the ids. An example is a dict of the others."""
+        from tff_lite.simulation.datasets import partitioners
 
-    def num_examples(self, client_id: Hashable) -> int:
-        """Counts before `batch` and the other steps. Reads the client if its source keeps no count."""
-        if client_id not in self._known:
-            raise self._unknown(client_id)
-        reader = self._pipeline.reader
-        if isinstance(reader, Streamed):
-            return sum(1 for _ in reader.read(client_id))
-        count = reader.count(client_id)
-        return len(reader.read(client_id)[0]) if count is None else count
+        arrays = files.read_npz(Path(path))
+        if client not in arrays or len(arrays) < 2:
+            raise ValueError(f"{path} needs an array {client!r} of ids and another, but has {list(arrays)}.")
+        owners = arrays.pop(client)
+        return partitioners.by_column(arrays, owners)
+
+    @staticmethod
+    def from_leaf(path: PathLike) -> "ClientData":
+        """From a JSON file of the LEAF benchmark, or a folder of them, read now. An example is `(x, y)`."""
+        return ClientData(*files.open_leaf(Path(path)))
+
+    @staticmethod
+    def from_hdf5(path: PathLike) -> "ClientData":
+        """From TFF's layout, `/examples/<client>/<feature>`, read on demand. An example is a dict."""
+        return ClientData(*files.open_hdf5(Path(path)))
+
+    @staticmethod
+    def from_sqlite(path: PathLike, split: str | None = None, element_spec: Any = None) -> "ClientData":
+        """From a file in TFF's SQLite layout, read on demand. `split` is needed if it has several.
+
+        `element_spec` gives the features' shapes and dtypes. Files from `save_to_sql_client_data` record it.
+        """
+        database = sqlite.Database(Path(path), split)
+        if len(database.splits) > 1:
+            raise ValueError(f"{path} has the splits {sorted(database.splits)}. Choose one with `split`.")
+        return ClientData(sorted(database.counts), database.reader(element_spec))
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> "ClientData":
         return self._then(steps.Batch(whole_number("batch_size", batch_size, 1), drop_remainder))
@@ -170,8 +175,7 @@ class ClientData(readers.DropsCaches):
         """Keeps only these clients."""
         ids = _distinct(client_ids)
         for client in ids:
-            if client not in self._known:
-                raise self._unknown(client)
+            self._require(client)
         return ClientData(ids, self._pipeline)
 
     def pooled(self) -> "ClientData":
@@ -232,73 +236,6 @@ class ClientData(readers.DropsCaches):
         train, test = (self._transform("train_test_split", functools.partial(side, t)) for t in (False, True))
         return train, test
 
-    def fingerprint(self) -> str:
-        """A digest of ids, sizes, steps and examples, to tell whether a resumed run has the same data.
-
-        It covers every example in memory, those of 16 clients of a lazy source, none of a source of
-        `tf.data.Dataset`s, and not the code given to `preprocess`.
-        """
-        reader, ids = self._pipeline.reader, self.client_ids
-        summary = list(map(str, ids)), list(map(reader.count, ids)), self._pipeline.steps, self.element_spec
-        digest = hashlib.sha256(repr(summary).encode())
-        if not isinstance(reader, Streamed):
-            stride = 1 if isinstance(reader, InMemory) else -(-len(ids) // _FINGERPRINTED_CLIENTS)
-            for column in (column for client in ids[::stride] for column in reader.read(client)):
-                digest.update(repr(column.tolist()).encode() if column.dtype == object else column.tobytes())
-        return digest.hexdigest()[:32]
-
-    @property
-    def element_type_structure(self) -> Any:
-        """TFF's name for `element_spec`."""
-        return self.element_spec
-
-    def create_tf_dataset_for_client(self, client_id: Hashable) -> tf.data.Dataset:
-        """The client's data as a `tf.data.Dataset`. Computations run faster on `data[client_id]`."""
-        return self[client_id].to_tf_dataset()
-
-    def create_tf_dataset_from_all_clients(self, seed: int | None = None) -> tf.data.Dataset:
-        """Every client's elements, one client after another in a shuffled order."""
-        ids = self._shuffled_ids(seed)
-        reader = self._pipeline.reader
-        if isinstance(reader, Streamed) and not isinstance(reader.build, readers.TracedOnce):
-            return _joined([self.create_tf_dataset_for_client(client) for client in ids])
-        return tf.data.Dataset.from_tensor_slices(list(map(str, ids))).flat_map(self.serializable_dataset_fn)
-
-    def datasets(self, limit_count: int | None = None, seed: int | None = None) -> Iterator[tf.data.Dataset]:
-        """Yields the datasets of up to `limit_count` clients, in a shuffled order."""
-        return map(self.create_tf_dataset_for_client, self._shuffled_ids(seed)[:limit_count])
-
-    @functools.cached_property
-    def serializable_dataset_fn(self) -> Callable[[tf.Tensor], tf.data.Dataset]:
-        """A traceable function from an id to a dataset. For arrays and files it calls into this process."""
-        by_name = {str(client).encode(): client for client in self}
-
-        def lookup(name: bytes) -> tuple[Hashable, Draw]:
-            client = by_name.get(name, name.decode())
-            return client, self[client].snapshot().draw
-
-        return readers.trace(
-            lambda client_id: self._pipeline.dataset_in_graph(client_id, lookup), tf.TensorSpec((), tf.string)
-        )
-
-    @functools.cached_property
-    def dataset_computation(self) -> Any:
-        """`serializable_dataset_fn` as a computation of type `(str -> T*)`."""
-        from tff_lite.frontend import tf_computation
-
-        return tf_computation(lambda client_id: self.serializable_dataset_fn(client_id), np.str_)
-
-    @functools.cached_property
-    def _known(self) -> frozenset[Hashable]:
-        return frozenset(self.client_ids)
-
-    def _unknown(self, client_id: Hashable) -> UnknownClientError:
-        some = ", ".join(map(repr, self.client_ids[:5])) + (", ..." if len(self) > 5 else "")
-        return UnknownClientError(f"There is no client {client_id!r}. The ids are {some}.")
-
-    def _shuffled_ids(self, seed: int | None) -> list[Any]:
-        return [self.client_ids[i] for i in np.random.default_rng(seed).permutation(len(self)).tolist()]
-
     def _then(self, step: steps.Step) -> "ClientData":
         return ClientData(self.client_ids, Pipeline(self._pipeline.reader, (*self._pipeline.steps, step)))
 
@@ -307,11 +244,6 @@ class ClientData(readers.DropsCaches):
 
     def _transform(self, method: str, fn: readers.Transform) -> "ClientData":
         return self._with_reader(self, readers.transformed(self._array_reader(method), self, fn))
-
-    def _array_reader(self, method: str) -> InMemory | OnDemand:
-        if isinstance(reader := self._pipeline.reader, Streamed):
-            raise TypeError(f"`{method}` needs arrays, but these clients are datasets. Use `preprocess`.")
-        return reader
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -337,8 +269,4 @@ def _without_id(fn: Callable[[Any], Any], client: Hashable, examples: Any) -> An
 
 
 def _chain(reader: Streamed, clients: Iterable[Hashable], _: Any) -> tf.data.Dataset:
-    return _joined([reader.read(client) for client in clients])
-
-
-def _joined(datasets: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(datasets).flat_map(lambda dataset: dataset)
+    return joined([reader.read(client) for client in clients])

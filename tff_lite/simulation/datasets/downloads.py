@@ -1,0 +1,55 @@
+"""Fetches public files into a cache that processes can share. A file there is always whole."""
+
+import contextlib
+import lzma
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def fetch(url: str, checksum: str, cache_dir: PathLike | None, subfolder: str = "") -> Path:
+    """Returns the cached copy of `url`, unpacked if it is `.lzma`. `checksum` reads like "sha256:...".
+
+    The cache is `cache_dir`, else `$TFF_LITE_CACHE`, else the system's folder for caches.
+    """
+    import filelock
+    import pooch
+
+    root = cache_dir or os.environ.get("TFF_LITE_CACHE") or pooch.os_cache("tff_lite")
+    folder, name = Path(root).expanduser() / subfolder, url.rpartition("/")[2]
+    target = folder / name.removesuffix(".lzma")
+    if target.exists():  # Before locking, so that a read-only cache works.
+        return target
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / f"{name}.lock"):
+        if target.exists():
+            return target
+        try:
+            download = Path(pooch.retrieve(url, checksum, name, folder, progressbar=True))
+        except (OSError, ValueError) as error:
+            form = "unpacked copy" if target.name != name else "copy"
+            raise OSError(
+                f"Could not download {url}: {error} You can put your own {form} at {target}."
+            ) from None
+        if download.name != target.name:
+            with lzma.open(download) as packed, written_whole(target) as partial, partial.open("wb") as file:
+                shutil.copyfileobj(packed, file, 1 << 20)
+            download.unlink()
+    return target
+
+
+@contextlib.contextmanager
+def written_whole(target: Path) -> Iterator[Path]:
+    """Yields a path to write, which replaces `target` only if the block succeeds."""
+    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
