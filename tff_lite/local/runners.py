@@ -23,7 +23,8 @@ _HANDLES = (tf.variant, tf.resource)
 def make_runner(function: Any, device: str | None, op_threads: int) -> Runner:
     """Prefers a session on the host, unless datasets or tables cross the function's boundary."""
     crossing = (*function.graph.inputs, *function.graph.outputs)
-    if device is None and not any(tensor.dtype in _HANDLES for tensor in crossing):
+    has_results = bool(function.graph.outputs)  # A session refuses to fetch nothing.
+    if device is None and has_results and not any(tensor.dtype in _HANDLES for tensor in crossing):
         return SessionRunner(function, op_threads)
     return functools.partial(_run_eagerly, function, device)
 
