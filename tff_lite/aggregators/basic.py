@@ -22,7 +22,7 @@ from tff_lite.aggregators.factory import (
 )
 from tff_lite.aggregators.tensors import from_vector, map_leaves, scaled, size_of, specs_of, to_vector
 from tff_lite.frontend import Value, federated_sum, federated_value
-from tff_lite.types import CLIENTS, StructType, TensorType, Type, is_average_compatible, is_sum_compatible
+from tff_lite.types import CLIENTS, StructType, TensorType, Type, is_sum_compatible, without_placements
 from tff_lite.types.structure import name_list
 
 
@@ -42,6 +42,14 @@ def checked_sum(factory: AggregationFactory | None, argument: str) -> Aggregatio
     return factory
 
 
+def checked_measuring_sum(factory: AggregationFactory | None, argument: str) -> AggregationFactory:
+    """The same for a sum that is only reported, whose noise would make a plain result pass for private."""
+    factory = checked_sum(factory, argument)
+    if factory.is_private:
+        raise ValueError(f"`{argument}` gives only a measurement, so it cannot be private.")
+    return factory
+
+
 class _Mean(StepwiseFactory):
     def __init__(self, values: AggregationFactory, divisor: AggregationFactory) -> None:
         self._values, self._divisor = values, divisor
@@ -52,7 +60,7 @@ class _Mean(StepwiseFactory):
             )
 
     def _check_value_type(self, value_type: Type) -> None:
-        self._require(is_average_compatible(value_type), "floating-point tensors of known shape", value_type)
+        self._require_floats(value_type)
 
 
 class MeanFactory(_Mean, WeightedAggregationFactory):
@@ -195,7 +203,7 @@ class _Measured(WrappingFactory):
 def _by_name(measurements: Any) -> OrderedDict[str, Value]:
     if isinstance(measurements, Mapping):
         return OrderedDict(measurements)
-    found = getattr(measurements.type_signature, "member", measurements.type_signature)
+    found = without_placements(measurements.type_signature)
     if not isinstance(found, StructType) or len(name_list(found)) != len(found):
         raise TypeError(f"Measurements can only be merged if each has a name, but got {found}.")
     return OrderedDict((name, measurements[name]) for name in name_list(found))

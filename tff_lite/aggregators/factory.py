@@ -17,7 +17,15 @@ from tff_lite.frontend import (
     tf_computation,
 )
 from tff_lite.templates import AggregationProcess, MeasuredProcessOutput
-from tff_lite.types import SERVER, Type, at_clients, is_sum_compatible, is_valid_weight, to_type
+from tff_lite.types import (
+    SERVER,
+    Type,
+    at_clients,
+    is_structure_of_floats,
+    is_sum_compatible,
+    is_valid_weight,
+    to_type,
+)
 
 Outputs = tuple[Any, Any, Any]  # State, result and measurements: server values, or containers of them.
 Steps = tuple[Callable[[], Any], Callable[..., Outputs]]
@@ -100,45 +108,54 @@ class StepwiseFactory(AggregationFactory):
     def _steps(self, value_type: Type, *weight_type: Type) -> Steps:
         """Returns `initialize()` and `step(state, value, *weight)`, written on federated values."""
 
+    @property
+    def _title(self) -> str:
+        return type(self).__name__.removeprefix("_")
+
     def _check_value_type(self, value_type: Type) -> None:
         self._require(is_sum_compatible(value_type), "numeric tensors of known shape", value_type)
 
+    def _require_floats(self, value_type: Type) -> None:
+        holds = is_sum_compatible(value_type) and is_structure_of_floats(value_type)
+        self._require(holds, "floating-point tensors of known shape", value_type)
+
     def _require(self, holds: bool, wanted: str, value_type: Type) -> None:
         if not holds:
-            raise TypeError(f"{type(self).__name__} aggregates {wanted}, but `value_type` is {value_type}.")
+            raise TypeError(f"{self._title} aggregates {wanted}, but `value_type` is {value_type}.")
 
     def create(self, value_type: Type, weight_type: Type | None = None) -> AggregationProcess:
         value_type = to_type(value_type)
         self._check_value_type(value_type)
         weight_types = self._checked_weight_types(weight_type)
         initialize, step = self._steps(value_type, *weight_types)
-        initialize_fn = federated_computation(lambda: _zipped(initialize()))
+        initialize_fn = federated_computation(lambda: federated_zip(initialize()))
 
         def weighted(state: Value, value: Value, weight: Value) -> MeasuredProcessOutput:
-            return MeasuredProcessOutput(*map(_zipped, step(state, value, weight)))
+            return MeasuredProcessOutput(*map(federated_zip, step(state, value, weight)))
 
         def unweighted(state: Value, value: Value) -> MeasuredProcessOutput:
-            return MeasuredProcessOutput(*map(_zipped, step(state, value)))
+            return MeasuredProcessOutput(*map(federated_zip, step(state, value)))
 
         client_types = map(at_clients, (value_type, *weight_types))
         next_fn = federated_computation(
             weighted if weight_types else unweighted, initialize_fn.type_signature.result, *client_types
         )
-        return AggregationProcess(initialize_fn, next_fn)
+        process = AggregationProcess(initialize_fn, next_fn)
+        process.is_private = self.is_private
+        return process
 
     def _checked_weight_types(self, weight_type: Type | None) -> tuple[Type, ...]:
-        name = type(self).__name__
         if not self.is_weighted:
             if weight_type is None:
                 return ()
             reason = "weights would void its privacy guarantee" if self.is_private else "it is unweighted"
             raise TypeError(
-                f"{name} takes no `weight_type`, as {reason}. Leave it out, or use an unweighted "
+                f"{self._title} takes no `weight_type`, as {reason}. Leave it out, or use an unweighted "
                 "algorithm, such as build_unweighted_fed_avg."
             )
         if weight_type is None or not is_valid_weight(to_type(weight_type)):
             raise TypeError(
-                f"{name} is weighted, so `weight_type` must be a scalar number type, but got {weight_type}."
+                f"{self._title} is weighted: `weight_type` must be a scalar number, but got {weight_type}."
             )
         return (to_type(weight_type),)
 
@@ -175,7 +192,3 @@ def nothing() -> Value:
 def run(process: AggregationProcess, *arguments: Value) -> Outputs:
     output = process.next(*arguments)
     return output.state, output.result, output.measurements
-
-
-def _zipped(values: Any) -> Value:
-    return values if isinstance(values, Value) else federated_zip(values)

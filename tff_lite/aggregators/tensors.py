@@ -4,9 +4,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tff_lite.types import Type, infer_type, leaves_of, unflatten_as
+from tff_lite.types import (
+    TensorType,
+    Type,
+    infer_type,
+    leaves_of,
+    map_tensor_types,
+    structure_from_tensor_type_tree,
+    unflatten_as,
+)
 
 
 def leaves(value: Any) -> list[tf.Tensor]:
@@ -26,9 +35,18 @@ def size_of(value_type: Type) -> int:
     return sum(spec.shape.num_elements() for spec in specs_of(value_type))
 
 
+def widened_dtype(dtype: tf.DType) -> tf.DType:
+    """float32 for all but float64: 16 bits hold neither a sum of squares nor a fine grid."""
+    return dtype if dtype == tf.float64 else tf.float32
+
+
 def widened(tensor: tf.Tensor) -> tf.Tensor:
-    """Casts to float32 anything but float64: 16 bits hold neither a sum of squares nor a fine grid."""
-    return tensor if tensor.dtype == tf.float64 else tf.cast(tensor, tf.float32)
+    return tf.cast(tensor, widened_dtype(tensor.dtype))
+
+
+def cast_to(tensor: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """Casts, to the nearest integer rather than towards zero."""
+    return tf.cast(tf.round(tensor) if dtype.is_integer and tensor.dtype.is_floating else tensor, dtype)
 
 
 def global_norm(value: Any, order: float = 2) -> tf.Tensor:
@@ -75,9 +93,9 @@ def from_vector(vector: tf.Tensor, value_type: Type) -> Any:
 
 
 def padded(tensor: tf.Tensor, multiple: int) -> tf.Tensor:
-    """Flattens, and appends zeros up to a multiple of `multiple` entries."""
+    """Flattens, and appends zeros up to a positive multiple of `multiple` entries."""
     vector = tf.reshape(tensor, [-1])
-    missing = -vector.shape[0] % multiple
+    missing = -vector.shape[0] % multiple if vector.shape[0] else multiple
     return tf.concat([vector, tf.zeros([missing], vector.dtype)], 0) if missing else vector
 
 
@@ -90,3 +108,18 @@ def asserted(holds: tf.Tensor, message: list[Any], tensor: tf.Tensor) -> tf.Tens
     """Returns `tensor`, or fails at run time with `message`."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=message)]):
         return tf.identity(tensor)
+
+
+def rows_type(value_type: Type) -> Type:
+    """The type of any number of values along a new leading axis."""
+    return map_tensor_types(lambda leaf: TensorType(leaf.dtype, [None, *leaf.spec.shape]), value_type)
+
+
+def no_rows(value_type: Type) -> Any:
+    return structure_from_tensor_type_tree(
+        lambda leaf: np.zeros([0, *leaf.spec.shape], leaf.dtype), value_type
+    )
+
+
+def zeros_of(value_type: Type) -> Any:
+    return structure_from_tensor_type_tree(lambda leaf: tf.zeros(leaf.shape, leaf.spec.dtype), value_type)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tff_lite.aggregators.factory import mapped
 from tff_lite.aggregators.tensors import leaves
 from tff_lite.frontend import Value
-from tff_lite.types import StructType
+from tff_lite.types import StructType, without_placements
 from tff_lite.types.structure import name_list_with_nones
 
 BYTES_KEY = "encoded_bytes"
@@ -31,7 +31,7 @@ def encoded_bytes(measurements: Value) -> Value | None:
     """Adds up the payload sizes anywhere in `measurements`, as int64@SERVER; None if there are none."""
 
     def find(value: Value) -> Iterator[Value]:
-        member = value.type_signature.member
+        member = without_placements(value.type_signature)
         if isinstance(member, StructType):
             for index, name in enumerate(name_list_with_nones(member)):
                 yield from [value[index]] if name == BYTES_KEY else find(value[index])

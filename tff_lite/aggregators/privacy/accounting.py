@@ -64,8 +64,8 @@ class PrivacyAccounting:
         too_little, enough = 1e-3, 1e4
         if not is_enough(enough):
             raise ValueError(
-                f"No noise multiplier up to {enough:g} keeps {rounds} rounds within epsilon {epsilon} at delta "
-                f"{delta}. Allow a larger epsilon or delta, or train for fewer rounds."
+                f"No noise multiplier up to {enough:g} keeps {rounds} rounds within epsilon {epsilon} "
+                f"at delta {delta}. Allow a larger epsilon or delta, or train for fewer rounds."
             )
         while enough > 1.001 * too_little:
             middle = math.sqrt(too_little * enough)
