@@ -54,7 +54,7 @@ class AggregationFactory(abc.ABC):
     @property
     def is_private(self) -> bool:
         """Whether the result is differentially private for each client."""
-        return self.privacy is not None
+        return self.privacy is not None or any(inner.is_private for inner in self._inner_factories())
 
     @property
     def privacy(self) -> PrivacyAccounting | None:

@@ -1,6 +1,5 @@
 """Two ways to run a traced function on flat lists of arrays."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,8 +61,7 @@ class SessionRunner:
 def _run_eagerly(function: Any, device: str | None, arguments: Sequence[Any]) -> list[Any]:
     with tf.device("CPU:0"):
         tensors = list(map(_shared_tensor, arguments, function.graph.inputs))
-    executor = contextlib.nullcontext() if device else tf.experimental.function_executor_type(_EXECUTOR)
-    with tf.device(device or "CPU:0"), executor:
+    with tf.device(device or "CPU:0"):
         results = function(*tensors)
     return [tensor if tensor.dtype == tf.variant else to_host(tensor) for tensor in results]
 

@@ -80,22 +80,17 @@ def trace(fn: Callable[..., Any], parameter: Type | None, name: str) -> TensorFl
             return source(*tensors)
 
     specs = [] if parameter is None else leaf_specs(parameter)
-    with tf.init_scope():
-        try:
-            function = tf.function(traced, autograph=False).get_concrete_function(*specs)
-        except tf.errors.OperatorNotAllowedInGraphError as error:
-            error.add_note(
-                f"To use `if` or `for` on a tensor or dataset, decorate {name} with @tf.function too."
-            )
-            raise
-        if outside := [
-            variable.name for variable in function.graph.variables if _captures(function, variable)
-        ]:
-            raise TypeError(
-                f"{name} uses variables that were created outside it: {', '.join(outside)}. A computation "
-                "keeps no state, so create them inside it, or pass their values in as arguments."
-            )
-        function = with_call_tables(function, specs)
+    try:
+        function = tf.function(traced, autograph=False).get_concrete_function(*specs)
+    except tf.errors.OperatorNotAllowedInGraphError as error:
+        error.add_note(f"To use `if` or `for` on a tensor or dataset, decorate {name} with @tf.function too.")
+        raise
+    if outside := [variable.name for variable in function.graph.variables if _captures(function, variable)]:
+        raise TypeError(
+            f"{name} uses variables that were created outside it: {', '.join(outside)}. A computation "
+            "keeps no state, so create them inside it, or pass their values in as arguments."
+        )
+    function = with_call_tables(function, specs)
     return TensorFlowGraph(name, FunctionType(parameter, result_types[0]), function, source)
 
 

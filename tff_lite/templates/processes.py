@@ -114,6 +114,7 @@ class AggregationProcess(PlacedProcess):
     """`next(state, value[, weight])` takes values at the clients and gives a result at the server."""
 
     takes, gives = (CLIENTS,), SERVER
+    is_private = False  # A differentially private factory sets it on the process that it creates.
     _repeats_last_argument = True
     _not_federated, _misplaced = errors.AggregationNotFederatedError, errors.AggregationPlacementError
 

@@ -1,0 +1,2 @@
+from . import baselines as baselines
+from . import datasets as datasets
