@@ -11,10 +11,12 @@ from tests.aggregators.helpers import aggregate, create, results, vectors
 from tests.aggregators.stateful_stage import shifting_encoder
 from tff_lite import aggregators as agg
 from tff_lite.aggregators import encoders, tensor_encoding
+from tff_lite.aggregators.encoding.gather import Gather
 from tff_lite.aggregators.encoding.packing import pack, unpack
 from tff_lite.aggregators.randomness import dithered
-from tff_lite.frontend import federated_computation
+from tff_lite.frontend import federated_computation, tf_computation
 from tff_lite.learning.aggregator_recipes import compression_aggregator
+from tff_lite.types import to_type
 
 library = tensor_encoding.encoders
 
@@ -175,6 +177,27 @@ def test_a_stateful_encoder_is_updated_in_every_mode():
     assert_allclose(state, [[sums.max(), sums.min(), sums.std(), sums.sum()]], 1e-5)
     assert_allclose(process.next(state, clients).result["w"], np.sum(values, 0), atol=1e-3)
     assert process.next(state, []).state == state
+
+
+def test_the_accumulator_holds_partly_decoded_values_and_one_count_for_the_whole_structure():
+    value_type = to_type([tf.TensorSpec([3]), tf.TensorSpec([2])])
+    gather = Gather([library.hadamard_quantization(8), shifting_encoder()], value_type)
+
+    @tf_computation(value_type)
+    def message(value):
+        to_encode, before_sum, _ = gather.get_params(gather.initial_state())
+        payloads, updates = gather.encode(value, to_encode, tf.constant("a"))
+        return payloads, before_sum, updates
+
+    *_, report = gather.fold(message.type_signature.result)
+
+    parts, count = report.type_signature.result["values"]
+    assert report.type_signature.parameter == report.type_signature.result
+    assert list(map(str, (*parts.leaf_types, count))) == ["float32[1,4]", "float32[2]", "int32[1]"]
+    assert (
+        str(report.type_signature.result["state_update_tensors"])
+        == "<<>,<float32,float32,float32[?],float32>>"
+    )
 
 
 GATHER = library.as_gather_encoder(library.identity(), tf.TensorSpec([2]))

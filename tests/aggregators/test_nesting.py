@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.aggregators.helpers import create, vectors
+from tests.aggregators.helpers import create, results, run_rounds, vectors
 from tff_lite import aggregators as agg
+from tff_lite.backends.native import local_execution_context
 from tff_lite.compiler import plan_of
 from tff_lite.frontend import federated_among, federated_computation
 from tff_lite.learning import aggregator_recipes as recipes
@@ -45,6 +46,29 @@ def test_a_nesting_is_one_pass_that_keeps_nothing_and_averages_the_clients_who_t
     assert_allclose(result, np.mean(VALUES[:6], 0), atol=2e-5)
     assert factory.is_secure == ("secure" in name or "distributed" in name)
     assert factory.is_private == ("private" in name)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        agg.EncodedSumFactory(agg.encoders.rotated_quantization(2, 0.5), error_feedback=True),
+        recipes.dp_aggregator(1.0, 70, seed=1),
+        recipes.ddp_secure_aggregator(1.0, 70, seed=1),
+        agg.DifferentiallyPrivateFactory.tree_aggregation(1.0, 70, 1.0, noise_seed=1),
+        agg.UnweightedReservoirSamplingFactory(5, seed=1),
+    ],
+)
+def test_seeded_results_do_not_depend_on_workers_or_on_the_compiler(factory):
+    process, values = create(factory, VALUES[0]), dict(enumerate(vectors(70, 32)))
+
+    def run(**options):
+        with local_execution_context(**options):
+            return results(run_rounds(process, 2, values))
+
+    expected = run(workers=1)
+
+    assert_array_equal(run(workers=7), expected)
+    assert_allclose(run(compile=False), expected, atol=1e-4)
 
 
 def test_the_secure_recipe_has_no_plain_aggregation():

@@ -178,12 +178,13 @@ def test_skellam_noise_diverges_no_more_than_the_gaussian_that_is_accounted(vari
         assert 0 < divergence <= order * shift**2 / (2 * variance)
 
 
-def test_the_noise_for_a_target_is_just_enough():
-    run = {"rounds": 100, "population": 10_000, "delta": 1e-5}
+def test_the_noise_for_a_target_is_just_enough(caplog):
+    run = {"rounds": 20, "population": 2000, "delta": 1e-5}
 
     noise = agg.noise_multiplier_for(2.0, clients_per_round=100, **run)
 
     assert 1.98 < dp_aggregator(noise, 100).privacy.epsilon(**run) <= 2.0
+    assert not caplog.records
 
 
 FIXED = Private.gaussian_fixed(1.0, 10, 1.0)

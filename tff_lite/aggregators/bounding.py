@@ -86,7 +86,7 @@ def clipping_factory(
 ) -> AggregationFactory:
     """Shrinks each client's value to an L2 norm of at most `clipping_norm`, then applies the inner factory.
 
-    A value that is not finite is zeroed, and counted as clipped.
+    A value that is not finite, or whose squares overflow, is zeroed and counted as clipped.
     """
     return _Bounding(clipping_norm, inner_agg_factory, clipped_count_sum_factory, 2, shrinks=True)
 

@@ -6,6 +6,7 @@ import math
 from typing import Any, Literal, Self
 
 import numpy as np
+from absl import logging
 
 from tff_lite.aggregators.checks import checked_integer, checked_number
 
@@ -86,9 +87,16 @@ def _divergences(noise_multiplier: float, rate: float, discrete: bool) -> tuple[
     import dp_accounting
 
     accountant = dp_accounting.rdp.RdpAccountant(_INTEGER_ORDERS if discrete else None)
-    accountant.compose(
-        dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise_multiplier))
-    )
+    event = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise_multiplier))
+
+    def matters(record: Any) -> bool:  # It warns of each order that it leaves out, which is safe to do.
+        return "failed to converge" not in str(record.msg)
+
+    logging.get_absl_logger().addFilter(matters)
+    try:
+        accountant.compose(event)
+    finally:
+        logging.get_absl_logger().removeFilter(matters)
     return accountant.orders, accountant.rdp
 
 
