@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tff_lite.learning import algorithms, optimizers
 from tff_lite.local.sources import Rows
 from tff_lite.simulation import baselines
 from tff_lite.simulation.baselines import ClientSpec, models, shakespeare
@@ -87,3 +88,19 @@ def test_crops_are_central_unless_distorted():
     )
     assert first.shape == (5, 24, 24, 3)
     assert not np.allclose(first, second)
+
+
+@pytest.mark.parametrize("name", ["characters", "plays"])
+def test_a_task_trains_federatedly(name):
+    options = {"model_id": "2nn"} if name == "characters" else {"sequence_length": 8}
+    task = TASKS[name](ClientSpec(2, 5), use_synthetic_data=True, **options)
+    process = algorithms.build_weighted_fed_avg(
+        task.model_fn, client_optimizer_fn=optimizers.build_sgdm(0.05)
+    )
+
+    state, losses = process.initialize(), []
+    for _ in range(4):
+        state, metrics = process.next(state, [task.datasets.train["synthetic"]])
+        losses.append(metrics["client_work"]["train"]["loss"])
+
+    assert losses[-1] < losses[0]

@@ -98,6 +98,14 @@ def test_a_rounds_order_depends_on_seed_round_and_client_alone(make):
     assert as_lists(seeded.for_round(3, seed=1)["a"]) == as_lists(seeded.for_round(3, seed=2)["a"])
 
 
+def test_a_round_also_fixes_the_order_for_traced_ids():
+    data = counting(a=20).shuffle()
+    data.serializable_dataset_fn(tf.constant("a"))
+    view = data.for_round(1)
+
+    assert as_lists(view.serializable_dataset_fn(tf.constant("a"))) == as_lists(view["a"])
+
+
 def test_shuffles_are_uniform():
     data = counting(a=3).shuffle()
 

@@ -49,7 +49,7 @@ def test_federated_statistics_and_features_equal_the_pooled_ones(frame):
     np.testing.assert_allclose(found[:, 1], deviation, rtol=1e-11)
     assert preprocessing.categories == {"stage": [1, 2.5, 3], "region": ["Zürich", "north", "south"]}
     expected = [
-        ((pooled[NUMERIC] - mean) / deviation).fillna(0),
+        ((pooled[NUMERIC] - mean.astype(np.float32)) / deviation).fillna(0),  # As Keras holds it.
         np.zeros((300, 1)),
         pd.get_dummies(pooled["stage"]),
         pd.get_dummies(pooled["region"]).drop(columns="?"),
@@ -63,7 +63,7 @@ def test_per_site_scaling_copes_with_constant_and_absent_columns(frame):
 
     x = {site: preprocessing.apply(data).arrays(site)[0] for site in data}
 
-    np.testing.assert_allclose([x["b"][:, :2].mean(0), x["b"][:, :2].std(0) - 1], 0, atol=1e-5)
+    np.testing.assert_allclose([x["b"][:, 1].mean(), *x["b"][:, :2].std(0)], [0, 1, 1], atol=1e-5)
     np.testing.assert_allclose(x["c"][:, 1], 0, atol=1e-9)
     assert not x["b"][:, 2].any()
 
@@ -81,6 +81,24 @@ def test_held_out_rows_do_not_touch_the_statistics(frame):
         ["north", "south"],
     )
     assert not left_out.test.arrays("c")[0][:, -2:].any()
+
+
+def test_a_class_that_only_held_out_rows_have_is_known():
+    frame = pd.DataFrame({"site": [1, 1, 2], "x": [1, 2, 3], "y": ["a", "c", "b"]})
+
+    table = load_table(frame, "site", "y", test_clients=["2"])
+
+    assert (table.preprocessing.classes, table.test.arrays(2)[1].tolist()) == (["a", "b", "c"], [1])
+    assert table.preprocessing.numeric == {"x": [1.5, 0.5]}
+
+
+def test_known_text_columns_stay_text_in_a_small_file():
+    stated = TablePreprocessing("y", categories={"grade": ["3", "3a"]}, classes=["0", "1", "1+"])
+    frame = pd.DataFrame({"site": ["a"], "grade": ["3"], "y": ["1"]})
+
+    table = load_table(frame, "site", "y", test_fraction=0, preprocessing=stated)
+
+    assert [part.tolist() for part in table.train.arrays("a")] == [[[1, 0]], [1]]
 
 
 LOAD = """
@@ -121,7 +139,7 @@ def test_supplied_statistics_are_used_as_they_are(tmp_path):
     [
         ({"outcome": lambda f: f["outcome"].mask(f.index == 4)}, {}, "row 4: 'outcome' is missing"),
         ({"name": lambda f: "n" + f.index.astype(str)}, {}, "'name' has over 100.*`exclude`"),
-        ({"outcome": lambda f: f["outcome"].mask(f["site"] == "c", "new")}, {"test_clients": "c"}, "'new'"),
+        ({}, {"preprocessing": TablePreprocessing("outcome", {"time": (0, 1)}, classes=["ill"])}, "'well'"),
         ({}, {"test_clients": ["c"], "group": "patient"}, "both in `test_clients`"),
         ({"time": lambda f: 1.7e9 + f.index}, {}, "'time' varies by only.*Subtract"),
         ({}, {"categorical": ["stages"]}, "Did you mean 'stage'"),

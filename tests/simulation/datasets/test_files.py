@@ -61,7 +61,7 @@ def test_hdf5(tmp_path):
     with h5py.File(tmp_path / "t.h5", "w") as file:
         for client, words in ("b", ["é", "yo"]), ("a", ["hi"]):
             file[f"examples/{client}/words"] = words
-            file[f"examples/{client}/label"] = np.arange(len(words))
+            file[f"examples/{client}/label"] = np.arange(len(words), dtype=">i4")
 
     data = ClientData.from_hdf5(tmp_path / "t.h5")
 

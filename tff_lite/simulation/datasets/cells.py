@@ -31,7 +31,7 @@ class TextColumn:
     def __init__(self, column: pd.Series, source: str) -> None:
         self._column, self._source = column, source
         self._codes, distinct = pd.factorize(column.astype("string").fillna(""))
-        cells = pd.Series(distinct, dtype="string").str.strip().str.normalize("NFC")
+        cells = pd.Series(distinct, dtype="string").str.strip()
         self._cells = cells.mask(cells.isin(_ALWAYS_MISSING), "")
         self._digits = self._cells.str.replace("\u2212", "-")
         self._present = (self._cells != "") & ~self._cells.str.lower().isin(_MISSING_NUMBERS)
@@ -42,11 +42,11 @@ class TextColumn:
         return {mark for mark, fits in self._fits.items() if (fits | ~self._present).all()}
 
     def verbatim(self) -> pd.Series:
-        return self._spread(self._cells.mask(self._cells == ""))
+        return self._spread(self._cells.str.normalize("NFC").mask(self._cells == ""))
 
     def names(self) -> pd.Series:
         """The cells as text, unless two are one name spelled two ways, which would split its rows."""
-        distinct = self._cells.drop_duplicates()
+        distinct = self._cells.str.normalize("NFC").drop_duplicates()
         distinct = distinct[distinct != ""]
         folded = distinct.str.normalize("NFKC").str.casefold().str.replace(_SLIPS, "", regex=True)
         if len(repeats := folded[folded.duplicated()]):

@@ -166,7 +166,7 @@ class ClientData(Population):
         `seed` serves the `shuffle` steps that were given none.
         """
         view = object.__new__(ClientData)  # Shares the ids: there may be millions.
-        vars(view).update(vars(self), _known=self._known, _times_drawn=None)
+        vars(view).update(self.__getstate__(), _known=self._known, _times_drawn=None)
         if self._pipeline.shuffles:
             view._round = Draw(seed or 0, f"round {round_num}")
         return view

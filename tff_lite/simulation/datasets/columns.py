@@ -1,5 +1,6 @@
 """A client's examples as flat NumPy columns, checked against the spec of one example."""
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ def map_leaves(fn: Any, structure: Any) -> Any:
     """Maps in the order written, which `tf.nest` would sort. As in `tf.data`, a list is a leaf."""
     if isinstance(structure, Mapping):
         items = {key: map_leaves(fn, value) for key, value in structure.items()}
-        return type(structure)(items) if hasattr(structure, "move_to_end") else items
+        return OrderedDict(items) if isinstance(structure, OrderedDict) else items
     if isinstance(structure, tuple):
         values = [map_leaves(fn, value) for value in structure]
         return type(structure)(*values) if hasattr(structure, "_fields") else tuple(values)
@@ -46,7 +47,7 @@ def to_array(value: Any) -> np.ndarray:
     if array.dtype.kind in "mM":
         raise ValueError(f"{array.dtype} is no tensor type; turn dates and durations into numbers")
     if array.dtype.kind not in "OSUT":
-        return array
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
     cells = array.ravel().tolist()
     if others := set(map(type, cells)) - {bytes, str, np.bytes_, np.str_}:
         raise ValueError(f"an array of objects must hold only text, but one holds {others.pop().__name__}")

@@ -76,6 +76,7 @@ class TablePreprocessing(DropsCaches):
         scaling: Literal["global", "per_site"] = "global",
         client: str = "client",
         max_categories: int = 100,
+        classes_of: ClientData | None = None,
     ) -> Self:
         """Computes the statistics of `train` with federated operators. They are exact, and so not private.
 
@@ -87,6 +88,7 @@ class TablePreprocessing(DropsCaches):
             scaling: Whether all clients share means and deviations, or each has its own.
             client: See the class.
             max_categories: A column with more values is refused: it probably holds names or dates.
+            classes_of: The data whose labels make `classes`, if `train` may lack a rare one.
         """
         if scaling not in ("global", "per_site"):
             raise ValueError(f"`scaling` must be 'global' or 'per_site', but is {scaling!r}.")
@@ -98,17 +100,11 @@ class TablePreprocessing(DropsCaches):
         total, sites = statistics.summarize(
             train,
             numeric,
-            [*coded, label],
-            most_values=max(max_categories, _MOST_CLASSES) + 1,
+            coded,
+            most_values=max_categories + 1,
             by_client=scaling == "per_site",
         )
-        *vocabularies, labels = (
-            sorted(
-                value.decode() if isinstance(value, bytes) else value for value in np.asarray(found).tolist()
-            )
-            for found in total.vocabularies
-        )
-        categories = dict(zip(coded, vocabularies, strict=True))
+        categories = dict(zip(coded, total.sorted_values(), strict=True))
         for name, values in categories.items():
             if len(values) > max_categories:
                 raise TableError(
@@ -118,24 +114,30 @@ class TablePreprocessing(DropsCaches):
         for name, mean, deviation in zip(numeric, total.mean, total.deviations(), strict=True):
             if _FLOAT64_NOISE * abs(mean) < deviation <= _FLOAT32_NOISE * abs(mean):
                 raise TableError(
-                    f"Column {name!r} varies by only {deviation:.3g} around {mean:.10g}, which Keras's float32 "
+                    f"Column {name!r} varies by only {deviation:.3g} around {mean:.10g}, which float32 "
                     "cannot tell apart. Subtract a constant from it, or list it in `exclude`."
                 )
         shared = _scales(total, dict.fromkeys(numeric, (0.0, 1.0)))
         by_site = {str(site): _scales(summary, shared) for site, summary in zip(train, sites, strict=False)}
-        return cls(label, shared, categories, _classes(label, labels), by_site, client)
+        return cls(label, shared, categories, _classes(classes_of or train, label), by_site, client)
 
     @property
     def num_features(self) -> int:
         return len(self.numeric) + sum(map(len, self.categories.values()))
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns to read as text, though a small file may hold only digits or nothing in them."""
+        known = {**self.categories, self.label: self.classes}
+        return [name for name, values in known.items() if values and isinstance(values[0], str)]
 
     def apply(self, data: ClientData, *, raw: bool = False) -> ClientData:
         """Gives `(x, y)`, where `x` is the features or, if `raw`, the columns that `attach`'s model takes."""
         spec = _require_table(data, [self.label, *self.numeric, *self.categories])
         for name, expected in self._input_specs.items():
             if name in spec and (spec[name].dtype == tf.string) != (expected.dtype == tf.string):
-                kind = "text" if expected.dtype == tf.string else "numbers"
-                raise TableError(f"Column {name!r} must hold {kind}, as it did when it was preprocessed.")
+                kind = "text (list it in `text`)" if expected.dtype == tf.string else "numbers"
+                raise TableError(f"Column {name!r} must hold {kind}, as the preprocessing expects.")
         return data.map_arrays(functools.partial(self._examples, raw), with_id=True)
 
     def to_keras(self) -> keras.Model:
@@ -166,7 +168,7 @@ class TablePreprocessing(DropsCaches):
     @functools.cached_property
     def _input_specs(self) -> dict[str, tf.TensorSpec]:
         is_text = dict.fromkeys(self.numeric, False)
-        is_text |= {name: isinstance(values[0], str) for name, values in self.categories.items() if values}
+        is_text |= {name: name in self.text_columns for name, values in self.categories.items() if values}
         if self.by_site and self.numeric:
             is_text[self.client] = True
         return {
@@ -197,7 +199,7 @@ class TablePreprocessing(DropsCaches):
             scaled = (keras.ops.stack([inputs[name] for name in self.numeric], axis=-1) - mean) / deviation
             parts.append(keras.ops.where(keras.ops.isnan(scaled), 0.0, scaled))
         for name, values in self.categories.items():
-            if values and isinstance(values[0], str):
+            if name in self.text_columns:
                 codes = keras.layers.StringLookup(vocabulary=list(values))(inputs[name])
                 parts.append(keras.ops.one_hot(codes, len(values) + 1)[:, 1:])
             elif values:
@@ -229,14 +231,14 @@ class TablePreprocessing(DropsCaches):
                 f"Client {client!r} has {missing} rows with no {self.label!r}. Fill or drop them."
             )
         if labels.dtype != object:
-            if self.classes and isinstance(self.classes[0], str):
+            if self.label in self.text_columns:
                 raise TableError(f"{self.label!r} holds numbers, but its classes are {self.classes}.")
             return labels.astype(np.float32)
         codes = pd.Index([str(name).encode() for name in self.classes or ()], object).get_indexer(labels)
         if (codes < 0).any():
             raise TableError(
                 f"Client {client!r} has the {self.label!r} {labels[codes.argmin()].decode()!r}, "
-                f"which is not among the classes of the training rows: {self.classes}."
+                f"which is not among the known classes: {self.classes}."
             )
         return codes.astype(np.int32)
 
@@ -259,9 +261,11 @@ def _scales(summary: statistics.Summary, fallback: Scales) -> Scales:
     return scales
 
 
-def _classes(label: str, values: list[Any]) -> list[Any] | None:
+def _classes(data: ClientData, label: str) -> list[Any] | None:
+    total, _ = statistics.summarize(data, [], [label], most_values=_MOST_CLASSES + 1, by_client=False)
+    [values] = total.sorted_values()
     if not values:
-        raise TableError(f"No training row has a {label!r}.")
+        raise TableError(f"No row has a {label!r}.")
     if not isinstance(values[0], str):
         is_class = all(value % 1 == 0 and 0 <= value < _MOST_CLASSES for value in values)
         return list(range(int(values[-1]) + 1)) if is_class else None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_lite.simulation.datasets.columns import conform
+from tff_lite.simulation.datasets.columns import Columns, conform
 from tff_lite.simulation.datasets.readers import InMemory, OnDemand, first_spec
 
 _TABLE_SUFFIXES = ".csv", ".csv.gz", ".tsv", ".parquet", ".pq"
@@ -32,12 +32,13 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
-    with reading(path, ".npz"), np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-        return dict(archive)
+    with reading(path, ".npz"), path.open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
 
 
 def open_leaf(path: Path) -> tuple[list[str], InMemory]:
-    spec, clients = None, {}
+    spec = None
+    clients: dict[Any, Columns] = {}
     for file in _data_files(path, [".json"]) if path.is_dir() else [path]:
         with reading(file, "LEAF"):
             content = json.loads(file.read_text("utf-8-sig"))

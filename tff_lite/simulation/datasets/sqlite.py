@@ -68,10 +68,9 @@ class Database(DropsCaches):
                 # TFF writes no index, but it writes clients one after another, as its metadata lists them.
                 with _SCANNING:
                     start = self._starts[client]
+                # The range takes in one more row, to notice a client that has more than is listed.
                 query = f"{self._query} AND rowid BETWEEN ? AND ? ORDER BY rowid"
-                rows = connection.execute(
-                    query, [*arguments, start, start + self.counts[client] - 1]
-                ).fetchall()
+                rows = connection.execute(query, [*arguments, start, start + self.counts[client]]).fetchall()
                 if len(rows) != self.counts[client]:
                     with _SCANNING:
                         rowids = self._scanned_rowids.get(client, "[]")

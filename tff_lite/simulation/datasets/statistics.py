@@ -21,6 +21,10 @@ class Summary(NamedTuple):
     squared_deviations: Any
     vocabularies: tuple[Any, ...]
 
+    def sorted_values(self) -> list[list[Any]]:
+        columns = (np.asarray(found).tolist() for found in self.vocabularies)
+        return [sorted(v.decode() if isinstance(v, bytes) else v for v in column) for column in columns]
+
     def deviations(self) -> np.ndarray:
         return np.sqrt(self.squared_deviations / np.maximum(self.count, 1))
 

@@ -54,8 +54,10 @@ def load_table(
         raise TableError(f"{label!r} cannot be both the client and the label.")
     if preprocessing is not None and preprocessing.label != label:
         raise ValueError(f"`label` is {label!r}, but `preprocessing` is for {preprocessing.label!r}.")
-    read_options["text"] = [*tables.as_names(read_options.get("text")), *tables.as_names(group)]
-    read_options["required"] = [label, *tables.as_names(group)]
+    groups = tables.as_names(group)
+    known_text = preprocessing.text_columns if preprocessing else []
+    for option, names in ("text", known_text), ("required", [label, *groups]):
+        read_options[option] = [*tables.as_names(read_options.get(option)), *names]
     if client is not None:
         data = ClientData.from_table(source, client, **read_options)
     elif isinstance(source, pd.DataFrame) or Path(source).is_file():
@@ -65,7 +67,8 @@ def load_table(
 
     train, test = data, None
     if test_clients := tables.as_names(test_clients):
-        train, test = data.leave_out(*test_clients)
+        by_name = {str(id_): id_ for id_ in data}  # A command line knows ids only as text.
+        train, test = data.leave_out(*(by_name.get(str(id_), id_) for id_ in test_clients))
         if group is not None:
             _require_separate_groups(train, test, group)
     elif test_fraction:
@@ -74,19 +77,21 @@ def load_table(
         train,
         label,
         categorical=categorical,
-        exclude=tables.as_names(group),
+        exclude=groups,
         scaling=scaling,
         client=client or "client",
         max_categories=max_categories,
+        classes_of=data,
     )
     return Table(preprocessing.apply(train), test and preprocessing.apply(test), preprocessing)
 
 
 def _require_separate_groups(train: ClientData, test: ClientData, group: str) -> None:
-    held_out = {name for client in test for name in test.arrays(client)[group]}
+    held_out = {name for client in test for name in test.arrays(client)[group].tolist()}
     for client in train:
-        if shared := held_out.intersection(train.arrays(client)[group]):
+        if shared := held_out.intersection(train.arrays(client)[group].tolist()):
+            name = min(shared).decode() if isinstance(min(shared), bytes) else min(shared)
             raise TableError(
-                f"The {group!r} {min(shared).decode()!r} has rows both in `test_clients` and in client "
+                f"The {group!r} {name!r} has rows both in `test_clients` and in client "
                 f"{client!r}. Remove them from one side, or split by `test_fraction`."
             )
