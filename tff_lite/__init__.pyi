@@ -1,11 +1,14 @@
 from . import aggregators as aggregators
 from . import backends as backends
 from . import compiler as compiler
+from . import framework as framework
 from . import jax as jax
 from . import learning as learning
 from . import simulation as simulation
+from . import structure as structure
 from . import templates as templates
 from . import tensorflow as tensorflow
+from . import test as test
 from . import types as types
 from .frontend import Computation as Computation
 from .frontend import Value as Value

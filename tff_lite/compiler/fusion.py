@@ -87,7 +87,7 @@ def fold_clients(
         client.emit(client_pass.steps)
         uploaded = _uploaded_bytes(client_pass, client) if metered else None
         return (
-            _accumulate(client_pass.aggregates, client, partial),
+            accumulate_client(client_pass.aggregates, client, partial),
             list(map(to_tensor, client.read(kept))),
             uploaded,
         )
@@ -107,7 +107,8 @@ def fold_clients(
 
     specs = [leaf_spec(var.type) for var in kept]
     layouts = [
-        {"element_shape": tf.constant(spec.shape.as_list(), tf.int32), "element_dtype": spec.dtype} for spec in specs
+        {"element_shape": tf.constant(spec.shape.as_list(), tf.int32), "element_dtype": spec.dtype}
+        for spec in specs
     ]
     lists = [tf.raw_ops.EmptyTensorList(max_num_elements=-1, **layout) for layout in layouts]
     shapes = _shapes(client_pass.outputs) + [tf.TensorShape([])] * (len(kept) + 1)
@@ -120,7 +121,7 @@ def fold_clients(
     return [*state[:width], *stacked, state[-1]]
 
 
-def _accumulate(aggregates: Sequence[steps.Aggregate], client: Scope, partial: Tensors) -> Tensors:
+def accumulate_client(aggregates: Sequence[steps.Aggregate], client: Scope, partial: Tensors) -> Tensors:
     remaining = iter(partial)
     states = {step: list(itertools.islice(remaining, len(step.outputs))) for step in aggregates}
     for mask in dict.fromkeys(step.mask for step in aggregates):

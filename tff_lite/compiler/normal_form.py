@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tff_lite import ir, types
@@ -68,9 +67,10 @@ class _Recorder:
         if isinstance(node, ir.CompiledComputation):
             return self._add(steps.CallGraph(leaves, new_vars(result, here), here, node.graph))
         if node.definition in self._keep:
-            if self._mask is not None:
-                raise ValueError(f"{node.uri} inside federated_among cannot be split out.")
-            return self._add(steps.Transfer(leaves, new_vars(result), node.definition))
+            if self._mask is not None and node.definition in intrinsics.SECURE_SUMS:
+                value, bound = ir.intrinsic_arguments(node, leaves)
+                leaves = self._at_each_client(_or_zero, value, self._mask) + bound
+            return self._add(steps.Transfer(leaves, new_vars(result), node))
         if node.definition in intrinsics.RELABELLING:
             return leaves
         match node.definition, ir.intrinsic_arguments(node, leaves):
@@ -95,7 +95,9 @@ class _Recorder:
                 body = self.routine(new_vars(signature.parameter[1].element), function)
                 return self._add(steps.MapSequence(sequence, new_vars(result, here), here, body))
             case intrinsics.AMONG, [[keep], [function]]:
-                with self._with(_mask=self._also(keep)):
+                if self._mask is not None:
+                    [keep] = self._at_each_client(tf.logical_and, [keep], self._mask)
+                with self._with(_mask=keep):
                     return function([])
             case intrinsics.STACK, [value]:
                 return self._add(steps.Stack(value, new_vars(result), self._mask))
@@ -109,9 +111,10 @@ class _Recorder:
             f"{node.uri} must be reduced, or split at, before this computation can be rearranged."
         )
 
-    def _also(self, keep: Var) -> Var:
-        if self._mask is None:
-            return keep
-        flag = types.TensorType(np.bool_)
+    def _at_each_client(self, op: Callable[..., Any], leaves: Sequence[Var], flag: Var) -> Leaves:
         with self._with(_at_clients=True):
-            return self.call(leafwise(tf.logical_and, flag, flag), [self._mask, keep])[0]
+            return [self.call(leafwise(op, leaf.type, flag.type), [leaf, flag])[0] for leaf in leaves]
+
+
+def _or_zero(value: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+    return value * tf.cast(keep, value.dtype)

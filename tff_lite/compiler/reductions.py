@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -200,8 +200,10 @@ def replace_secure_intrinsics_with_insecure_bodies(tree: Node) -> tuple[Node, bo
     return reduced, reduced is not tree
 
 
-def reduce_all(tree: Node) -> Node:
-    return _replace(tree, _BODIES | _SECURE_BODIES)
+def reduce_all(tree: Node, keep: Collection[IntrinsicDef] = ()) -> Node:
+    return _replace(
+        tree, {name: body for name, body in (_BODIES | _SECURE_BODIES).items() if name not in keep}
+    )
 
 
 def check_contains_only_reducible_intrinsics(tree: Node) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tff_lite.ir.intrinsics import IntrinsicDef
+from tff_lite.ir import Intrinsic
 from tff_lite.types import Type
 
 _LARGEST_EMBEDDED_CONSTANT = 256
@@ -125,7 +125,7 @@ class ClientIds(Step):
 class Transfer(Step):
     """A broadcast or secure sum that a compiler form has asked to see as it was written."""
 
-    definition: IntrinsicDef
+    intrinsic: Intrinsic
 
 
 def undefined(steps: Iterable[Step], results: Iterable[Var] = (), given: Iterable[Var] = ()) -> list[Var]:

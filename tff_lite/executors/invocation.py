@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 
 from tff_lite.executors.values import PerClient, client_label
-from tff_lite.ir import Leaves
 from tff_lite.local.packing import aligned_empty
 from tff_lite.local.runners import Signal
 from tff_lite.types import FederatedType, StructType, Type

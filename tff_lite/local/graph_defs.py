@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tff_lite.ir.serialization import read_array, write_array
 
@@ -35,6 +36,9 @@ class BoundGraph:
             return tf.graph_util.import_graph_def(self.graph_def, inputs, self.result, name="") or []
 
         self._rename_functions()
+        for function in self.graph_def.library.function:  # An import does not tell the eager runtime.
+            if not context.context().has_function(function.signature.name):
+                context.context().add_function_def(function)
         return tf.function(imported, autograph=False).get_concrete_function(*specs)
 
     def _rename_functions(self) -> None:
@@ -70,7 +74,7 @@ class BoundGraph:
                 raise TypeError(
                     "A computation that closes over a dataset cannot be serialized. Make it an argument."
                 )
-            else:
+            elif by_name[name].op != "Const":  # Small tensors are captured as constants already.
                 by_name[name].op = "Const"
                 del by_name[name].attr["shape"]
                 by_name[name].attr["value"].tensor.CopyFrom(
@@ -99,14 +103,17 @@ def all_nodes(graph_def: Any) -> Iterator[Any]:
 
 
 def _export_table(handle: tf.Tensor) -> tuple[Any, Any]:
-    for key_dtype in _TABLE_DTYPES[:3]:  # A handle does not say its dtypes, and a wrong guess raises.
+    for key_dtype in _TABLE_DTYPES[:3]:  # A handle does not say its dtypes.
         for value_dtype in _TABLE_DTYPES:
             try:
-                keys, values = tf.raw_ops.LookupTableExportV2(
-                    table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
-                )
+                # A look-up raises on a wrong guess, where an export would abort the process.
+                no_keys, default = tf.zeros([0], key_dtype), tf.zeros([], value_dtype)
+                tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=no_keys, default_value=default)
             except tf.errors.OpError:
                 continue
+            keys, values = tf.raw_ops.LookupTableExportV2(
+                table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
+            )
             return keys.numpy(), values.numpy()
     raise TypeError(
         "A computation that closes over a resource other than a lookup table cannot be serialized."

@@ -56,14 +56,16 @@ class TensorFlowGraph:
         return cls("loaded", type_signature, BoundGraph.read(proto).to_function(specs))
 
 
-def trace(fn: Callable[..., Any], parameter: Type | None, name: str) -> TensorFlowGraph:
-    """Traces `fn(argument)`, or `fn()` if `parameter` is None."""
+def trace(
+    fn: Callable[..., Any], parameter: Type | None, name: str, result_type: Type | None = None
+) -> TensorFlowGraph:
+    """Traces `fn(argument)`, or `fn()` if `parameter` is None. The result's type is inferred unless given."""
     if parameter is not None and not types.is_tensorflow_compatible_type(parameter):
         raise TypeError(
             f"A tf_computation takes tensors, sequences and structs of those, but not {parameter}. "
             "Give it the member type, and apply it with federated_map."
         )
-    result_types: list[Type] = []
+    result_types = [] if result_type is None else [result_type]
 
     def source(*tensors: tf.Tensor) -> Tensors:
         result = fn() if parameter is None else fn(to_user_value(tensors, parameter))

@@ -38,22 +38,22 @@ def num_elements_in_shape(shape: Shape) -> int | None:
     return math.prod(shape) if is_shape_fully_defined(shape) else None  # type: ignore[arg-type]
 
 
-def _parts(found: Type) -> Iterator[Type]:
+def parts_of(found: Type) -> Iterator[Type]:
     yield found
     for child in found.children():
-        yield from _parts(child)
+        yield from parts_of(child)
 
 
 def count(found: Type, predicate: Callable[[Type], bool]) -> int:
-    return sum(map(predicate, _parts(found)))
+    return sum(map(predicate, parts_of(found)))
 
 
 def contains(found: Type, predicate: Callable[[Type], bool]) -> bool:
-    return any(map(predicate, _parts(found)))
+    return any(map(predicate, parts_of(found)))
 
 
 def contains_only(found: Type, predicate: Callable[[Type], bool]) -> bool:
-    return all(map(predicate, _parts(found)))
+    return all(map(predicate, parts_of(found)))
 
 
 def has_placement(found: Type) -> bool:
