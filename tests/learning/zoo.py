@@ -21,7 +21,6 @@ class Specimen:
     model: keras.Model
     data: tuple
     class_weight: dict | None = None
-    tolerance: float = 1e-5
 
     @property
     def dataset(self):
@@ -229,7 +228,7 @@ def mixed_float16():
 def train_locally(model, optimizer, batches, seed=0):
     """One traced pass over `batches`, on the `Model` interface alone. Returns weights and metrics."""
 
-    @tf.function(autograph=False, input_signature=None, reduce_retracing=False)
+    @tf.function(autograph=False)
     def step(weights, slots, metrics, batch, seed):
         with tf.GradientTape() as tape:
             tape.watch(weights.trainable)

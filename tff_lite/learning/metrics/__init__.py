@@ -1,1 +1,5 @@
-"""Metrics, and ways to combine them across clients."""
+"""Metrics, and ways to combine them across clients. `__init__.pyi` lists the public names."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -18,6 +18,11 @@ def finalize(finalizers: Any, state: Any) -> OrderedDict[str, Any]:
     return OrderedDict((name, finalizer(state[name])) for name, finalizer in finalizers.items())
 
 
+def extremes(finalizers: Any) -> list[str]:
+    """The metrics whose finalizers say that their states merge otherwise than by adding."""
+    return [] if callable(finalizers) else [k for k, v in finalizers.items() if not getattr(v, "adds", True)]
+
+
 def construct_metrics(constructors: Any) -> OrderedDict[str, keras.Metric]:
     """Accepts metrics or their constructors: one, a list, a dictionary, or a function that returns those."""
     if isinstance(constructors, keras.Metric):

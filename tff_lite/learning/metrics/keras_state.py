@@ -42,7 +42,10 @@ def copy_metrics(metrics: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class MetricSlots:
-    """The variables that a metric updates, each with its merge and its value after a reset."""
+    """The variables that a metric updates, each with its merge and its value after a reset.
+
+    Calling it on a state gives the metric's result.
+    """
 
     metric: keras.Metric
     variables: tuple[keras.Variable, ...]
@@ -51,14 +54,18 @@ class MetricSlots:
 
     @property
     def neutral(self) -> tuple[np.ndarray, ...]:
-        # A sum may start above zero. That start is added once, in `result`, not once for each client.
+        # A sum may start above zero. That start is added once, at the end, not once for each client.
         pairs = zip(self.merges, self.starts, strict=True)
         return tuple(np.zeros_like(start) if merge is tf.add else start for merge, start in pairs)
 
     def merge(self, a: Sequence[Any], b: Sequence[Any]) -> tuple[tf.Tensor, ...]:
         return tuple(merge(x, y) for merge, x, y in zip(self.merges, a, b, strict=True))
 
-    def result(self, state: Sequence[Any]) -> Any:
+    @property
+    def adds(self) -> bool:
+        return all(merge is tf.add for merge in self.merges)
+
+    def __call__(self, state: Sequence[Any]) -> Any:
         return result_of(self.metric, self.variables, self.merge(self.starts, state))
 
 

@@ -126,10 +126,6 @@ class Model(abc.ABC):
     def _positions_of(self, layer: Any) -> list[int]:
         return [i for i, path in enumerate(self.weight_paths.flat) if f"/{layer}/" in f"/{path}/"]
 
-    def lookup_tables(self) -> list[Any]:
-        """The tables that the model's graphs capture, which saving must store with them."""
-        return []
-
     @abc.abstractmethod
     def forward(self, weights: ModelWeights, batch: Any, *, training: bool, seed: tf.Tensor) -> Forward:
         """Runs one batch. `seed`, an int64[2] tensor, decides what the random layers draw."""

@@ -101,10 +101,10 @@ class KerasModel(Model, VariableView):
             outcome = self._runner.run(self._unpack(batch, True), training=True)
             if self._runner.trackers:  # Some are updated only in evaluation.
                 self._runner.run(self._unpack(batch, False), training=False)
-        if graph.variables:
+        if graph._watched_variables:
             raise ValueError(
                 f"The model, loss or metrics use tf.Variables that Keras does not track: "
-                f"{[variable.name for variable in graph.variables]}. Create them with `add_weight`."
+                f"{[variable.name for variable in graph._watched_variables]}. Create them with `add_weight`."
             )
         if written := [v.path for v in self.variables.trainable if id(v) in binding.assigned]:
             raise ValueError(
@@ -142,12 +142,6 @@ class KerasModel(Model, VariableView):
         meant = {id(layer), *(id(weight) for owner in owners for weight in owner.weights)}
         found = [i for i, variable in enumerate(self.variables.flat) if id(variable) in meant]
         return found or super()._positions_of(layer)
-
-    def lookup_tables(self) -> list[Any]:
-        attributes = (value for layer in self.keras_model._flatten_layers() for value in vars(layer).values())
-        return [
-            value for value in attributes if isinstance(value, tf.saved_model.experimental.TrackableResource)
-        ]
 
     def forward(self, weights: ModelWeights, batch: Any, *, training: bool, seed: tf.Tensor) -> Forward:
         def run(trainable: Any) -> Forward:
@@ -196,7 +190,7 @@ class KerasModel(Model, VariableView):
         return merged
 
     def metric_finalizers(self) -> OrderedDict[str, Any]:
-        finalizers: OrderedDict[str, Any] = OrderedDict((name, s.result) for name, s in self._slots.items())
+        finalizers: OrderedDict[str, Any] = OrderedDict(self._slots)
         finalizers.update(dict.fromkeys(self._loss_dtypes, lambda state: tf.math.divide_no_nan(*state)))
         finalizers.update(dict.fromkeys(_COUNTERS, lambda state: tf.convert_to_tensor(state[0])))
         return finalizers

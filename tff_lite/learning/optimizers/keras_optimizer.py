@@ -21,7 +21,7 @@ from tff_lite.learning.optimizers.schedules import Scheduled
 from tff_lite.types import structure
 
 
-class _Stateless:
+class _Stateless(keras.Optimizer):
     """Restores Keras's portable methods, which its TensorFlow backend replaces with in-place ones."""
 
     assign = BaseOptimizer.assign
@@ -70,7 +70,7 @@ def from_keras_optimizer(optimizer: keras.Optimizer, weight_paths: Sequence[str]
 
 class _KerasOptimizer(Optimizer):
     def __init__(self, optimizer: keras.Optimizer, rate: float, paths: Sequence[str] | None) -> None:
-        self._class = type(type(optimizer).__name__, (_Stateless, type(optimizer)), {})
+        self._class = type(type(optimizer).__name__, (type(optimizer), _Stateless), {})
         with tf.__internal__.eager_context.eager_mode():
             self._config = optimizer.get_config() | {"learning_rate": rate, "loss_scale_factor": None}
         self._undecayed: re.Pattern | None = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)

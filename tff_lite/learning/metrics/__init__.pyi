@@ -1,0 +1,8 @@
+from .aggregation import SumThenFinalizeFactory as SumThenFinalizeFactory
+from .aggregation import finalize_then_sample as finalize_then_sample
+from .aggregation import secure_sum_then_finalize as secure_sum_then_finalize
+from .aggregation import sum_then_finalize as sum_then_finalize
+from .counters import NumBatchesCounter as NumBatchesCounter
+from .counters import NumExamplesCounter as NumExamplesCounter
+from .functional import create_functional_metric_fns as create_functional_metric_fns
+from .functional import create_keras_metric_finalizer as create_keras_metric_finalizer
