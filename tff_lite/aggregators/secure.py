@@ -110,8 +110,8 @@ class SecureSumFactory(StepwiseFactory, UnweightedAggregationFactory):
         def quantize(value: Any, bounds: Any) -> tuple[Any, Any, Any]:
             upper, lower = (tf.cast(bound, work) for bound in bounds)
             wide = map_leaves(lambda leaf: tf.cast(leaf, work), value)
-            high = tf.reduce_max([work.min, *map(tf.reduce_max, leaves(wide))])
-            low = tf.reduce_min([work.max, *map(tf.reduce_min, leaves(wide))])
+            high = tf.reduce_max([tf.constant(work.min, work), *map(tf.reduce_max, leaves(wide))])
+            low = tf.reduce_min([tf.constant(work.max, work), *map(tf.reduce_min, leaves(wide))])
 
             def level(leaf: tf.Tensor) -> tf.Tensor:
                 if not is_float:
