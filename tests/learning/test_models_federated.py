@@ -35,9 +35,7 @@ def test_one_client_at_server_rate_one_matches_keras_fit(name):
     specimen = ZOO[name]()
     start = specimen.wrap().initial_weights
 
-    [weights], _ = run(
-        build_weighted_fed_avg(specimen.wrap(), SGD), [list(specimen.dataset.as_numpy_iterator())]
-    )
+    [weights], _ = run(build_weighted_fed_avg(specimen.wrap(), SGD), [list(specimen.dataset)])
 
     assert_close(weights, specimen.fit())
     assert not np.allclose(weights.trainable[-1], start.trainable[-1], atol=1e-4)

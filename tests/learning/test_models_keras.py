@@ -274,6 +274,14 @@ class Untracked(layers.Layer):
         return x * self.scale
 
 
+class CountsInALoop(layers.Identity):
+    def build(self, shape):
+        self.count = self.add_weight((), "zeros", trainable=False, name="count")
+
+    def call(self, x):
+        return tf.map_fn(lambda row: row * self.count.assign_add(1.0), x)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -281,6 +289,11 @@ class Untracked(layers.Layer):
         (
             lambda: compiled(keras.Sequential([layers.Reshape((2, 2)), layers.GRU(3, stateful=True)])),
             "is stateful",
+        ),
+        (lambda: classifier(CountsInALoop()), "count is assigned inside a conditional, a loop"),
+        (
+            lambda: classifier(layers.SpectralNormalization(layers.Dense(2))),
+            "assigns to its trainable weights",
         ),
         (lambda: classifier(Untracked()), "does not track.*stray"),
         (lambda: keras.Sequential([layers.Dense(3)]), "Pass `loss`"),

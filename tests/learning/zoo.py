@@ -198,6 +198,15 @@ def text():
 
 
 @specimen
+def ragged_and_sparse():
+    ids, counts = keras.Input((None,), dtype="int32", ragged=True), keras.Input((4,), sparse=True)
+    bags = layers.Lambda(lambda rows: tf.reduce_sum(rows, 1), output_shape=(2,))(layers.Embedding(10, 2)(ids))
+    model = keras.Model((ids, counts), layers.Dense(3, "softmax")(bags + layers.Dense(2)(counts)))
+    x = tf.RaggedTensor.from_tensor(tokens(), padding=0), tf.sparse.from_dense(np.maximum(floats(4), 0))
+    return Specimen(compiled(model), (x, labels()))
+
+
+@specimen
 def normalization():
     scale = layers.Normalization()
     scale.adapt(floats(4) * 3 + 1)

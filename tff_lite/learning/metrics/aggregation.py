@@ -50,12 +50,14 @@ def secure_sum_then_finalize(
     _require_sums(metric_finalizers)
     ranges = metric_value_ranges or {}
 
-    def aggregate(states: Value) -> Value:
+    def aggregate(states: Any) -> Value:
         state_type = states.type_signature.member
         names = structure.name_list(state_type)
         if unknown := set(ranges) - set(names):
             raise ValueError(f"`metric_value_ranges` names {sorted(unknown)}, but the metrics are {names}.")
-        wide = mapped(lambda state: structure.map_structure(lambda x: tf.cast(x, tf.float64), state), states)
+        wide: Any = mapped(
+            lambda state: structure.map_structure(lambda x: tf.cast(x, tf.float64), state), states
+        )
         sums, measurements = OrderedDict(), OrderedDict()
         for name in names:
             lower, upper = ranges.get(name) or _DEFAULT_RANGE

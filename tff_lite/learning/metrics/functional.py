@@ -28,9 +28,10 @@ def construct_metrics(constructors: Any) -> OrderedDict[str, keras.Metric]:
     if isinstance(constructors, keras.Metric):
         return OrderedDict({constructors.name: copy_metrics(constructors)})
     if isinstance(constructors, Mapping):
-        named = OrderedDict((name, *construct_metrics(item).values()) for name, item in constructors.items())
-        for name, metric in named.items():
-            metric.name = name
+        named: OrderedDict[str, keras.Metric] = OrderedDict()
+        for name, item in constructors.items():
+            (named[name],) = construct_metrics(item).values()
+            named[name].name = name
         return named
     if isinstance(constructors, Sequence) and not isinstance(constructors, str):
         pairs = [pair for item in constructors for pair in construct_metrics(item).items()]

@@ -19,6 +19,8 @@ def to_input_spec(spec: Any) -> Any:
     """Returns `tf.TensorSpec`s for a dataset's `element_spec` or a tff type."""
     if spec is None:
         raise TypeError("`input_spec` must describe one batch. Pass your data's `element_spec`.")
+    if any(isinstance(leaf, tf.RaggedTensorSpec | tf.SparseTensorSpec) for leaf in tf.nest.flatten(spec)):
+        return spec
     return type_to_tf_tensor_specs(to_type(spec))
 
 
@@ -45,8 +47,17 @@ def unpack(batch: Any) -> Batch:
     return Batch(*batch)
 
 
+def to_tensors(batch: Any) -> Any:
+    """Converts arrays, and leaves ragged and sparse tensors as they are."""
+    return tf.nest.map_structure(
+        lambda leaf: leaf if tf.is_tensor(leaf) else tf.convert_to_tensor(leaf), batch
+    )
+
+
 def batch_size(x: Any) -> tf.Tensor:
     first = next(leaf for leaf in tf.nest.flatten(x) if leaf is not None)
+    if isinstance(first, tf.RaggedTensor):
+        return first.nrows(tf.int64)
     return tf.gather(tf.shape(first, out_type=tf.int64), 0)
 
 

@@ -1,9 +1,12 @@
 """Refusing Keras models that cannot train federatedly, and data that does not fit a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from tff_lite.learning.metrics.binding import Binding
 
 
 def check_model(model: Any) -> None:
@@ -31,6 +34,27 @@ def check_model(model: Any) -> None:
             )
     if any(variable.overwrite_with_gradient for variable in model.weights):
         raise ValueError("float8 training is not supported, since its scales cannot be averaged as updates.")
+
+
+def check_state(graph: Any, binding: Binding, trainable: Sequence[keras.Variable]) -> None:
+    """Checks that a batch, traced into `graph`, changed only state that we can carry."""
+    if untracked := [variable.name for variable in graph._watched_variables]:
+        raise ValueError(
+            f"The model, loss or metrics use tf.Variables that Keras does not track: {untracked}. "
+            "Create them with `add_weight`."
+        )
+    if written := [variable.path for variable in trainable if id(variable) in binding.assigned]:
+        raise ValueError(
+            f"The model assigns to its trainable weights {written}, as SpectralNormalization does, but only "
+            "the optimizer may change them. Use a weight constraint instead."
+        )
+    for key, variable in binding.assigned.items():
+        value = binding.state_mapping[key]
+        if tf.is_symbolic_tensor(value) and value.graph is not graph:
+            raise ValueError(
+                f"{variable.path} is assigned inside a conditional, a loop or a tf.function. Compute the "
+                "new value there, and assign it outside."
+            )
 
 
 def overrides(model: keras.Model, method: str) -> bool:
@@ -63,7 +87,7 @@ def check_inputs(model: keras.Model, x: Any) -> None:
 
 def check_labels(loss: keras.Loss, y: Any, predictions: Any, output: str) -> None:
     """Compares labels with what a built-in loss needs; left alone, many would broadcast silently."""
-    fn = getattr(loss, "fn", None)
+    fn: Any = getattr(loss, "fn", None)
     is_built_in = getattr(fn, "__module__", "").startswith("keras.")
     if not (is_built_in and tf.is_tensor(y) and tf.is_tensor(predictions)):
         return

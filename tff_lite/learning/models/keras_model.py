@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend import compute_output_spec
 
 from tff_lite.learning.metrics.keras_state import MetricSlots, find_slots
 from tff_lite.learning.models import batches, keras_checks
@@ -71,12 +72,14 @@ class KerasModel(Model, VariableView):
         self.keras_model, self.input_spec, self._class_weight = keras_model, input_spec, class_weight
         graph = tf.__internal__.FuncGraph("probe")
         with graph.as_default():
-            batch = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), input_spec)
+            batch = tf.nest.map_structure(
+                lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), input_spec, expand_composites=True
+            )
         x = batches.unpack(batch).x
         keras_checks.check_inputs(keras_model, x)
         if not all(layer.built for layer in keras_model._flatten_layers()):
-            symbols = keras.tree.map_structure(lambda leaf: keras.KerasTensor(leaf.shape, leaf.dtype.name), x)
-            keras.src.backend.compute_output_spec(keras_model, symbols)
+            symbols = keras.tree.map_structure(_symbol, x)
+            compute_output_spec(keras_model, symbols)
         self.variables = self._weights = ModelWeights.from_model(keras_model)
         self._trainable_flags = self._current_flags()
         self._runner = KerasRunner(keras_model, **settings)
@@ -101,15 +104,7 @@ class KerasModel(Model, VariableView):
             outcome = self._runner.run(self._unpack(batch, True), training=True)
             if self._runner.trackers:  # Some are updated only in evaluation.
                 self._runner.run(self._unpack(batch, False), training=False)
-        if graph._watched_variables:
-            raise ValueError(
-                f"The model, loss or metrics use tf.Variables that Keras does not track: "
-                f"{[variable.name for variable in graph._watched_variables]}. Create them with `add_weight`."
-            )
-        if written := [v.path for v in self.variables.trainable if id(v) in binding.assigned]:
-            raise ValueError(
-                f"The model assigns to its trainable weights {written}. Use a constraint instead."
-            )
+        keras_checks.check_state(graph, binding, self.variables.trainable)
         self.statistics = tuple(
             i for i, variable in enumerate(self.variables.non_trainable) if id(variable) in binding.assigned
         )
@@ -196,7 +191,7 @@ class KerasModel(Model, VariableView):
         return finalizers
 
     def _unpack(self, batch: Any, training: bool) -> batches.Batch:
-        parts = batches.unpack(tf.nest.map_structure(tf.convert_to_tensor, batch))
+        parts = batches.unpack(batches.to_tensors(batch))
         return batches.with_class_weights(parts, self._class_weight if training else None)
 
     def _current_flags(self) -> list[bool]:
@@ -209,3 +204,7 @@ class KerasModel(Model, VariableView):
         yield from zip(self.variables.flat, (*trainable, *non_trainable), strict=True)
         for slots in self._slots.values():
             yield from zip(slots.variables, slots.neutral, strict=True)
+
+
+def _symbol(tensor: Any) -> keras.KerasTensor:
+    return keras.KerasTensor(tensor.shape, tensor.dtype.name, sparse=isinstance(tensor, tf.SparseTensor))

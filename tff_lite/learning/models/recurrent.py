@@ -139,7 +139,7 @@ def _recur(cell: Any, projected: tf.Tensor, weights: Tensors, start: Tensors, ma
         outputs.set_shape([*projected.shape[:2], weights[0].shape[0]])
 
         def gradients(d_outputs: Any, *d_end: Any) -> Tensors:
-            d_outputs, *d_end = map(tf.convert_to_tensor, (d_outputs, *d_end))
+            d_outputs, *d_last = map(tf.convert_to_tensor, (d_outputs, *d_end))
             # A product with a transposed operand is ten times slower than transposing once.
             transposed = tf.transpose(weights[0])
 
@@ -156,7 +156,7 @@ def _recur(cell: Any, projected: tf.Tensor, weights: Tensors, start: Tensors, ma
                     d_old = [tf.where(is_real, *pair) for pair in zip(d_old, d_state, strict=True)]
                 return t, shaped(d_old), _written(records, t, d_sums)
 
-            loop = tf.convert_to_tensor(steps), shaped(d_end), [history() for _ in range(cell.sums)]
+            loop = tf.convert_to_tensor(steps), shaped(d_last), [history() for _ in range(cell.sums)]
             _, d_start, records = tf.while_loop(lambda t, *_: t > 0, backward, loop)
             d_sums = [tf.ensure_shape(record.stack(), projected.shape) for record in records]
             before = tf.concat([start[0][None], outputs[:-1]], 0)

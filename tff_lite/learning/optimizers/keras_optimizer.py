@@ -70,7 +70,7 @@ def from_keras_optimizer(optimizer: keras.Optimizer, weight_paths: Sequence[str]
 
 class _KerasOptimizer(Optimizer):
     def __init__(self, optimizer: keras.Optimizer, rate: float, paths: Sequence[str] | None) -> None:
-        self._class = type(type(optimizer).__name__, (type(optimizer), _Stateless), {})
+        self._class: Any = type(type(optimizer).__name__, (type(optimizer), _Stateless), {})
         with tf.__internal__.eager_context.eager_mode():
             self._config = optimizer.get_config() | {"learning_rate": rate, "loss_scale_factor": None}
         self._undecayed: re.Pattern | None = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
