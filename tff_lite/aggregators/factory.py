@@ -141,7 +141,7 @@ class StepwiseFactory(AggregationFactory):
             weighted if weight_types else unweighted, initialize_fn.type_signature.result, *client_types
         )
         process = AggregationProcess(initialize_fn, next_fn)
-        process.is_private = self.is_private
+        process.is_private, process.is_secure = self.is_private, self.is_secure
         return process
 
     def _checked_weight_types(self, weight_type: Type | None) -> tuple[Type, ...]:

@@ -115,6 +115,7 @@ class AggregationProcess(PlacedProcess):
 
     takes, gives = (CLIENTS,), SERVER
     is_private = False  # A differentially private factory sets it on the process that it creates.
+    is_secure = False  # Likewise.
     _repeats_last_argument = True
     _not_federated, _misplaced = errors.AggregationNotFederatedError, errors.AggregationPlacementError
 

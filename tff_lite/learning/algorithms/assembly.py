@@ -3,47 +3,59 @@
 from typing import Any
 
 from tff_lite.aggregators import MeanFactory, UnweightedMeanFactory
-from tff_lite.aggregators.factory import checked_factory
-from tff_lite.learning.models import Model
+from tff_lite.aggregators.factory import AggregationFactory, checked_factory
 from tff_lite.learning.optimizers import as_optimizer, build_sgdm
 from tff_lite.learning.templates import (
-    ClientWorkProcess,
     LearningProcess,
+    LocalTraining,
     build_apply_optimizer_finalizer,
     build_broadcast_process,
+    build_client_work,
     compose_learning_process,
 )
-from tff_lite.types import infer_type
+from tff_lite.learning.templates.client_work import ClientWeighting
 
 
-def assemble(
-    model: Model,
-    client_work: ClientWorkProcess,
-    server_optimizer: Any,
-    distributor: Any,
-    aggregator: Any,
-    *,
-    weighted: bool,
-) -> LearningProcess:
-    weights = model.initial_weights
-    weights_type = infer_type(weights)
-    factory = checked_factory(
-        aggregator or (MeanFactory() if weighted else UnweightedMeanFactory()), "model_aggregator"
-    )
-    if factory.is_weighted != weighted:
+def mean_or(aggregator: Any, *, weighted: bool | None = None) -> AggregationFactory:
+    """Returns the user's aggregator or a mean. An algorithm that takes either kind leaves out `weighted`."""
+    if aggregator is None:
+        return UnweightedMeanFactory() if weighted is False else MeanFactory()
+    factory = checked_factory(aggregator, "model_aggregator")
+    if weighted is not None and factory.is_weighted != weighted:
         kinds = ("unweighted", "weighted")
         raise TypeError(
             f"`model_aggregator` is {kinds[factory.is_weighted]}, but this algorithm is {kinds[weighted]}. "
             f"Use its build_{kinds[factory.is_weighted]}_... twin."
         )
-    update_type, weight_type = client_work.next.type_signature.result.result.member
-    aggregation = factory.create(update_type, weight_type) if weighted else factory.create(update_type)
-    aggregation.is_private = factory.is_private  # A user's own wrapper does not know to say so.
-    optimizer = as_optimizer(server_optimizer or build_sgdm(1.0), model.weight_paths.trainable)
+    return factory
+
+
+def assemble(
+    training: LocalTraining,
+    server_optimizer: Any,
+    distributor: Any,
+    factory: AggregationFactory,
+    metrics_aggregator: Any,
+    weighting: ClientWeighting = ClientWeighting.NUM_EXAMPLES,
+) -> LearningProcess:
+    """Makes a learning process around `training`. Under an unweighted `factory`, clients count equally."""
+    model, split = training.model, training.split
+    weighting = weighting if factory.is_weighted else ClientWeighting.UNIFORM
+    work = build_client_work(training, weighting, metrics_aggregator)
+    update_type, weight_type = work.next.type_signature.result.result.member
+    aggregator = (
+        factory.create(update_type, weight_type) if factory.is_weighted else factory.create(update_type)
+    )
+    # The process of a user's own wrapper does not know to say so.
+    aggregator.is_private, aggregator.is_secure = factory.is_private, factory.is_secure
+    optimizer = as_optimizer(
+        build_sgdm(1.0) if server_optimizer is None else server_optimizer,
+        split.sent(model.weight_paths.trainable),
+    )
     return compose_learning_process(
-        lambda: weights,
-        distributor or build_broadcast_process(weights_type),
-        client_work,
-        aggregation,
-        build_apply_optimizer_finalizer(optimizer, weights_type),
+        lambda: model.initial_weights,
+        distributor or build_broadcast_process(split.type),
+        work,
+        aggregator,
+        build_apply_optimizer_finalizer(optimizer, split.type, positions=split.trainable),
     )

@@ -1,10 +1,11 @@
 """Federated averaging (McMahan et al. 2017), with any server optimizer (Reddi et al. 2021)."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
-from tff_lite.learning.algorithms.assembly import assemble
-from tff_lite.learning.models import as_model
-from tff_lite.learning.templates import LearningProcess, build_model_delta_client_work
+from tff_lite.learning.algorithms.assembly import assemble, mean_or
+from tff_lite.learning.optimizers import LEARNING_RATE_KEY, as_optimizer, schedule_learning_rate
+from tff_lite.learning.templates import LearningProcess, LocalTraining, TrainingOptions
 from tff_lite.learning.templates.client_work import ClientWeighting
 
 
@@ -17,7 +18,7 @@ def build_weighted_fed_avg(
     model_distributor: Any = None,
     model_aggregator: Any = None,
     metrics_aggregator: Any = None,
-    seed: int | None = None,
+    **options: Unpack[TrainingOptions],
 ) -> LearningProcess:
     """Clients train locally, and the server's optimizer takes their weighted mean update as a gradient.
 
@@ -29,13 +30,13 @@ def build_weighted_fed_avg(
         model_distributor: A `DistributionProcess`; by default a plain broadcast.
         model_aggregator: A weighted aggregation factory; by default a mean.
         metrics_aggregator: By default, metrics equal their value on the pooled data.
-        seed: For random layers; by default it follows `keras.utils.set_random_seed`.
+        **options: `seed`, `update_hook` and `local_layers`; see `templates.TrainingOptions`.
     """
-    model = as_model(model_fn)
-    work = build_model_delta_client_work(
-        model, client_optimizer_fn, client_weighting, metrics_aggregator, seed=seed
+    training = LocalTraining(model_fn, client_optimizer_fn, **options)
+    mean = mean_or(model_aggregator, weighted=True)
+    return assemble(
+        training, server_optimizer_fn, model_distributor, mean, metrics_aggregator, client_weighting
     )
-    return assemble(model, work, server_optimizer_fn, model_distributor, model_aggregator, weighted=True)
 
 
 def build_unweighted_fed_avg(
@@ -45,12 +46,34 @@ def build_unweighted_fed_avg(
     model_distributor: Any = None,
     model_aggregator: Any = None,
     metrics_aggregator: Any = None,
-    *,
-    seed: int | None = None,
+    **options: Unpack[TrainingOptions],
 ) -> LearningProcess:
     """`build_weighted_fed_avg` for unweighted aggregators, such as the private and Byzantine-robust ones."""
-    model = as_model(model_fn)
-    work = build_model_delta_client_work(
-        model, client_optimizer_fn, ClientWeighting.UNIFORM, metrics_aggregator, seed=seed
-    )
-    return assemble(model, work, server_optimizer_fn, model_distributor, model_aggregator, weighted=False)
+    training = LocalTraining(model_fn, client_optimizer_fn, **options)
+    mean = mean_or(model_aggregator, weighted=False)
+    return assemble(training, server_optimizer_fn, model_distributor, mean, metrics_aggregator)
+
+
+def build_weighted_fed_avg_with_optimizer_schedule(
+    model_fn: Any,
+    client_learning_rate_fn: Callable[[Any], Any],
+    client_optimizer_fn: Callable[[float], Any],
+    server_optimizer_fn: Any = None,
+    model_distributor: Any = None,
+    model_aggregator: Any = None,
+    metrics_aggregator: Any = None,
+    **options: Unpack[TrainingOptions],
+) -> LearningProcess:
+    """FedAvg whose clients use `client_optimizer_fn(client_learning_rate_fn(round))`, from round 0.
+
+    Any algorithm takes a schedule through `tff.learning.optimizers.schedule_learning_rate`.
+    """
+    optimizer = as_optimizer(client_optimizer_fn(0.5))
+    if optimizer.get_hparams(optimizer.initialize(())).get(LEARNING_RATE_KEY) != 0.5:
+        raise ValueError(
+            "`client_optimizer_fn` must use its argument, unchanged, as the learning rate. "
+            "Do any scaling in `client_learning_rate_fn`."
+        )
+    training = LocalTraining(model_fn, schedule_learning_rate(optimizer, client_learning_rate_fn), **options)
+    mean = mean_or(model_aggregator, weighted=True)
+    return assemble(training, server_optimizer_fn, model_distributor, mean, metrics_aggregator)

@@ -24,7 +24,6 @@ from tff_lite.learning.templates.processes import (
     LearningAlgorithmState,
     LearningProcess,
     LearningProcessOutput,
-    ModelUpdate,
 )
 from tff_lite.templates import AggregationProcess
 from tff_lite.types import (
@@ -59,6 +58,11 @@ def compose_learning_process(
     for name, (part, kind) in parts.items():
         if not isinstance(part, kind):
             raise TypeError(f"`{name}` must be a {kind.__name__}, but got a {type(part).__name__}.")
+    if client_work.has_update_hook and aggregator.is_secure:
+        raise ValueError(
+            "`update_hook` sees each client's update, which secure aggregation is there to hide. "
+            "Use one or the other."
+        )
 
     @federated_computation
     def initialize() -> Value:
@@ -87,26 +91,19 @@ def compose_learning_process(
         one = federated_value(np.int64(1), CLIENTS)
         cohort = mapped(count_clients, federated_sum(one), federated_among(usable, federated_sum, one))
 
-        has_statistics = getattr(update.type_signature.member, "python_container", None) is ModelUpdate
-        step, statistics = (
-            aggregated.result if has_statistics else (aggregated.result, federated_value((), SERVER))
-        )
+        # The exact number of clients must not steer a private model.
+        used = federated_value(np.int64(1), SERVER) if aggregator.is_private else cohort.used
+        work_state, step = client_work.receive(worked.state, weights, aggregated.result, used)
         finalized = finalizer.next(state.finalizer, weights, step)
-        settled = (
-            finalized.result
-            if client_work.settle is None
-            else mapped(client_work.settle, finalized.result, statistics)
-        )
+        settled = client_work.settle(finalized.result, aggregated.result)
         weights, finalizer_state = mapped(
             _unless_skipped,
             cohort.skipped,
             federated_zip((settled, finalized.state)),
-            federated_zip((weights, state.finalizer)),
+            federated_zip((weights, finalizer.skip(state.finalizer))),
         )
 
-        new_state = LearningAlgorithmState(
-            weights, sent.state, worked.state, aggregated.state, finalizer_state
-        )
+        new_state = LearningAlgorithmState(weights, sent.state, work_state, aggregated.state, finalizer_state)
         metrics = OrderedDict(
             distributor=sent.measurements,
             client_work=worked.measurements,

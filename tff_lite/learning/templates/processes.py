@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from tff_lite.frontend import ConcreteComputation, federated_computation
+from tff_lite.frontend import ConcreteComputation, Value, federated_computation
 from tff_lite.templates import IterativeProcess, errors
 from tff_lite.templates.processes import PlacedProcess
 from tff_lite.types import CLIENTS, SERVER, StructType, structure
@@ -17,10 +17,16 @@ class ClientResult(NamedTuple):
 
 
 class ModelUpdate(NamedTuple):
-    """The update of a model with statistics, such as BatchNorm's. Only `trainable` reaches the finalizer."""
+    """An upload that holds more than the trainable weights' update, which alone reaches the finalizer.
+
+    Attributes:
+        statistics: How far the likes of BatchNorm's statistics moved.
+        extras: An algorithm's own, such as SCAFFOLD's change of control variate.
+    """
 
     trainable: Any
     statistics: Any
+    extras: Any = ()
 
 
 class LearningAlgorithmState(NamedTuple):
@@ -61,14 +67,10 @@ class DistributionProcess(PlacedProcess):
 
 
 class ClientWorkProcess(PlacedProcess, _Tunable):
-    """`next(state, weights, data)` gives a `ClientResult` at each client.
-
-    Attributes:
-        settle: An optional local computation for the server to run after the finalizer. It takes the
-            new weights and the aggregated `ModelUpdate.statistics` (or `()`), and returns the weights.
-    """
+    """`next(state, weights, data)` gives a `ClientResult` at each client."""
 
     takes, gives = (CLIENTS, CLIENTS), CLIENTS
+    has_update_hook = False
 
     def __init__(
         self,
@@ -77,7 +79,6 @@ class ClientWorkProcess(PlacedProcess, _Tunable):
         *,
         get_hparams_fn: ConcreteComputation | None = None,
         set_hparams_fn: ConcreteComputation | None = None,
-        settle_fn: Any = None,
     ) -> None:
         super().__init__(initialize_fn, next_fn)
         result = next_fn.type_signature.result.result.member
@@ -86,7 +87,14 @@ class ClientWorkProcess(PlacedProcess, _Tunable):
                 f"The result of `next_fn` must be a ClientResult at the clients, but it is {result}."
             )
         self._add_hparams(get_hparams_fn, set_hparams_fn)
-        self.settle = settle_fn
+
+    def receive(self, state: Value, weights: Value, aggregate: Value, used: Value) -> tuple[Value, Value]:
+        """At the server: the state, and the finalizer's update, from the aggregate of `used` clients."""
+        return state, aggregate
+
+    def settle(self, weights: Value, aggregate: Value) -> Value:
+        """At the server: a last change to the weights that the finalizer gave."""
+        return weights
 
 
 class FinalizerProcess(PlacedProcess, _Tunable):
@@ -107,6 +115,10 @@ class FinalizerProcess(PlacedProcess, _Tunable):
         if not weights.is_assignable_from(result):
             raise TypeError(f"The result of `next_fn` must be the weights, {weights}, but it is {result}.")
         self._add_hparams(get_hparams_fn, set_hparams_fn)
+
+    def skip(self, state: Value) -> Value:
+        """The state after a round with no update."""
+        return state
 
 
 class LearningProcess(_Tunable):
