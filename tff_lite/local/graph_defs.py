@@ -27,7 +27,12 @@ class BoundGraph:
         graph = function.graph
         captures = {inner.name: outer for outer, inner in graph.captures}
         parameter = [tensor.name for tensor in graph.inputs if tensor.name not in captures]
-        return cls(graph.as_graph_def(), parameter, [tensor.name for tensor in graph.outputs], captures)
+        return cls(
+            graph.as_graph_def(add_shapes=True),
+            parameter,
+            [tensor.name for tensor in graph.outputs],
+            captures,
+        )
 
     def to_function(self, specs: list[tf.TensorSpec]) -> Any:
         def imported(*arguments: tf.Tensor) -> list[tf.Tensor]:

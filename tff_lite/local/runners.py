@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
+from tff_lite.local import tuning
 from tff_lite.local.graph_defs import BoundGraph
 from tff_lite.local.sequences import to_host
 
 Runner = Callable[[Sequence[Any]], list[Any]]
 
-# It runs ops in a fixed order on the calling thread, and keeps loops as functions. The default
-# executor costs more for each op, and overflows the stack on long loops when it runs inline.
-_EXECUTOR = "SINGLE_THREADED_EXECUTOR"
+# Just enough of TensorFlow's graph optimizer: its other passes cost time, or undo oneDNN's kernels.
+_OPTIMIZERS = ("function", "constfold", "arithmetic", "dependency")
 _HANDLES = (tf.variant, tf.resource)
 
 
@@ -34,14 +34,17 @@ class SessionRunner:
     def __init__(self, function: Any, op_threads: int) -> None:
         tf.constant(0)  # The first device sizes any pool that is shared, so let it be the user's.
         bound = BoundGraph.of(function)
+        tuning.tune(bound.graph_def)
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(bound.graph_def, name="")
         config = config_pb2.ConfigProto(
             intra_op_parallelism_threads=op_threads, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
         )
-        config.experimental.executor_type = _EXECUTOR
-        config.graph_options.rewrite_options.disable_meta_optimizer = True  # It undoes oneDNN's kernels.
-        options = config_pb2.CallableOptions(
+        config.experimental.executor_type = tuning.EXECUTOR
+        rewriter = config.graph_options.rewrite_options
+        rewriter.optimizers.extend(_OPTIMIZERS)
+        rewriter.meta_optimizer_iterations = rewriter.ONE
+        self._options = config_pb2.CallableOptions(
             feed=[*bound.parameter, *bound.captures],
             fetch=bound.result,
             target=[op.name for op in function.graph.control_outputs],
@@ -49,7 +52,7 @@ class SessionRunner:
         self._captured = [to_host(tensor) for tensor in bound.captures.values()]
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         # Session.run spends more time in Python than a small client's whole round takes.
-        self._call = self._session._make_callable_from_options(options)
+        self._call = self._session._make_callable_from_options(self._options)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         return [
