@@ -4,6 +4,7 @@ from . import compiler as compiler
 from . import framework as framework
 from . import jax as jax
 from . import learning as learning
+from . import program as program
 from . import simulation as simulation
 from . import structure as structure
 from . import templates as templates
@@ -39,6 +40,8 @@ from .frontend import sequence_sum as sequence_sum
 from .frontend import tf_computation as tf_computation
 from .frontend import to_value as to_value
 from .frontend.inspection import explain as explain
+from .simulation.fitting.evaluation import evaluate as evaluate
+from .simulation.fitting.fit import fit as fit
 from .types import CLIENTS as CLIENTS
 from .types import SERVER as SERVER
 from .types import FederatedType as FederatedType

@@ -1,0 +1,1 @@
+"""The `tff-lite` command."""

@@ -1,0 +1,1 @@
+"""`fit` and `evaluate`: federated training in Keras's manner."""

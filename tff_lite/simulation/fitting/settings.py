@@ -1,0 +1,83 @@
+"""Describing a run's settings in JSON's types, to tell whether a resumed run is the same one."""
+
+import enum
+import functools
+import hashlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+_DEEPEST = 12
+_UNSTABLE_KEYS = ("name", "shared_object_id", "function", "jit_compile")  # They differ from build to build.
+
+
+def describe_model(model: keras.Model) -> dict[str, Any]:
+    """Layers, weights' shapes and what `compile` was given; not the weights, which a checkpoint replaces."""
+    layers = [layer for layer in model._flatten_layers() if not isinstance(layer, keras.Model)]
+    compiled = model._compile_config.config
+    return {
+        "model": {
+            "weights": [
+                f"{weight.shape} {'trainable' if weight.trainable else 'frozen'}" for weight in model.weights
+            ],
+            "layers": layers,
+        },
+        "optimizer": model.optimizer,
+        **{name: compiled.get(name) for name in ("loss", "loss_weights", "metrics", "weighted_metrics")},
+    }
+
+
+def describe(value: Any, depth: int = 0) -> Any:
+    """An object is its class and configuration. A function is its name, constants and closure."""
+    inner = functools.partial(describe, depth=depth + 1)
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float | np.number):
+        return float(value) if np.isfinite(value) else str(value)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return hashlib.sha256(value.tobytes()).hexdigest()[:16]
+    if isinstance(value, enum.Enum):
+        return str(value)
+    if isinstance(value, type) or inspect.ismodule(value):
+        return value.__name__
+    if depth > _DEEPEST:
+        return type(value).__name__
+    if isinstance(value, Mapping):
+        return {str(key).lstrip("_"): inner(item) for key, item in value.items() if key not in _UNSTABLE_KEYS}
+    if isinstance(value, list | tuple):
+        return list(map(inner, value))
+    if isinstance(value, functools.partial):
+        return inner([value.func, value.args, value.keywords])
+    if inspect.isfunction(value):
+        closed = [*value.__code__.co_consts, *inspect.getclosurevars(value).nonlocals.values()]
+        return {"kind": value.__name__, "numbers": [inner(n) for n in closed if isinstance(n, int | float)]}
+    if hasattr(value, "type_signature"):
+        return str(value.type_signature)
+    return {"kind": type(value).__name__, **inner(_configuration(value))}
+
+
+def _configuration(value: Any) -> Mapping[str, Any]:
+    if not hasattr(value, "get_config"):
+        return getattr(value, "__dict__", {})
+    try:
+        return value.get_config()
+    except NotImplementedError:  # A user's layer or schedule need not be serializable.
+        return {
+            name: item
+            for name, item in vars(value).items()
+            if isinstance(item, int | float) and name[0] != "_"
+        }
+
+
+def first_difference(old: Any, new: Any, name: str = "") -> tuple[str, Any, Any] | None:
+    """The name of a setting that differs, with its old and new values."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        parts = [(old.get(key), new.get(key), f"{name}.{key}".lstrip(".")) for key in new | old]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        parts = [(a, b, f"{name}[{i}]") for i, (a, b) in enumerate(zip(old, new, strict=True))]
+    else:
+        return None if old == new else (name, old, new)
+    return next(filter(None, (first_difference(*part) for part in parts)), None)
