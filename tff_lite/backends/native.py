@@ -1,5 +1,15 @@
 """Contexts that run computations."""
 
-from tff_lite.frontend.contexts import local_execution_context, set_local_execution_context
+from tff_lite.frontend.contexts import (
+    dask_execution_context,
+    local_execution_context,
+    set_dask_execution_context,
+    set_local_execution_context,
+)
 
-__all__ = ["local_execution_context", "set_local_execution_context"]
+__all__ = [
+    "dask_execution_context",
+    "local_execution_context",
+    "set_dask_execution_context",
+    "set_local_execution_context",
+]

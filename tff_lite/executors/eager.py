@@ -35,6 +35,23 @@ class EagerExecutor(Executor):
     def __init__(self, device: str | None = None) -> None:
         self.device = device
 
+    def describe(self) -> str:
+        return self.device or "CPU:0"
+
+    def to_device(self, leaves: Leaves) -> Leaves:
+        """Copies what many calls will read. `to_host` brings their results back."""
+        return leaves
+
+    def to_host(self, leaves: Leaves) -> Leaves:
+        return leaves
+
+    def _make_runner(self, function: Any, op_threads: int) -> Runner:
+        return make_runner(function, self.device, op_threads)
+
+    def _reading(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Lets a subclass place the ops that read clients' data."""
+        return read
+
     def call(self, function: Any, leaves: Leaves, op_threads: int = CORES) -> Leaves:
         routine = _routine_of(function) if isinstance(function, ir.Node) else function
         inputs = _Inputs([*routine.parameters, *routine.fed], leaves)
@@ -112,7 +129,9 @@ class EagerExecutor(Executor):
                 return [read(tf.reshape(noted, [])) for read in readers]
 
             partial = list(map(to_tensor, scope.read(client_pass.outputs)))
-            return fusion.fold_clients(client_pass, scope, partial, count, client_at, shard.metered)
+            return fusion.fold_clients(
+                client_pass, scope, partial, count, self._reading(client_at), shard.metered
+            )
 
         runner = self._runner(
             client_pass.runners, (shard.metered, *layouts), shard.op_threads, inputs, specs, emit
@@ -137,7 +156,7 @@ class EagerExecutor(Executor):
         emit: Callable[[fusion.Scope, Iterator[tf.Tensor]], Tensors],
     ) -> Runner:
         """Returns a runner of (running, *inputs, *more), tracing `emit` once for each layout of the data."""
-        function_key = (key, inputs.layouts)
+        function_key = (type(self), key, inputs.layouts)
         runner_key = (function_key, self.device, op_threads)
 
         def fused(running: tf.Tensor, *tensors: tf.Tensor) -> Tensors:
@@ -150,7 +169,7 @@ class EagerExecutor(Executor):
                     specs = [tf.TensorSpec([], tf.bool), *inputs.specs(), *more_specs()]
                     cache[function_key] = tf.function(fused, autograph=False).get_concrete_function(*specs)
                 if runner_key not in cache:
-                    cache[runner_key] = make_runner(cache[function_key], self.device, op_threads)
+                    cache[runner_key] = self._make_runner(cache[function_key], op_threads)
         return cache[runner_key]
 
 
@@ -162,7 +181,7 @@ class _Inputs:
         self.packed: Tensors = []
         layouts: list[Layout | None] = []
         for leaf in leaves:
-            if isinstance(leaf, np.ndarray):
+            if isinstance(leaf, (np.ndarray, tf.Tensor)):
                 layouts.append(None)
                 self.packed.append(leaf)
             else:

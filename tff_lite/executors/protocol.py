@@ -65,6 +65,10 @@ class Executor(abc.ABC):
         with (current_invocation() or Invocation(given, leaves)).active() as invocation:
             return ExecutorValue(signature.result, self.call(function.leaves[0], leaves), invocation)
 
+    def describe(self) -> str:
+        """Where it runs, in one line for people."""
+        return "the calling thread"
+
     @abc.abstractmethod
     def call(self, function: Any, leaves: Leaves) -> Leaves:
         """`create_call` without the checks, for the executor above this one."""

@@ -17,7 +17,6 @@ from tff_lite.executors.shards import Folded, Shard, merge_tree
 from tff_lite.executors.values import Deferred, resolve, size_in_bytes
 from tff_lite.ir import Leaves
 
-# Shards start largest first within windows, whose partial results may all be alive at once.
 _WINDOW_BYTES = 128 * 2**20
 _thread = threading.local()
 
@@ -30,6 +29,13 @@ class ThreadPoolExecutor(Workers):
         self._pool = concurrent.futures.ThreadPoolExecutor(
             workers, "tff_lite", setattr, (_thread, "is_worker", True)
         )
+
+    def describe(self) -> str:
+        threads = f"{self._workers} thread{'s' * (self._workers != 1)}"
+        clients, server = ", ".join(client.describe() for client in self._clients), self._server.describe()
+        if clients == server == "CPU:0":
+            return f"{threads} on the CPU"
+        return f"{threads} on {clients}; server on {server}"
 
     def call(self, function: Any, leaves: Leaves) -> Leaves:
         future = self._submit(lambda: self._server.call(function, list(map(resolve, leaves))))
@@ -46,11 +52,14 @@ class ThreadPoolExecutor(Workers):
         pair_of = {span: pair for pair in merge_tree(0, len(shards)) for span in pair}
         waiting: dict[tuple[int, int], Folded] = {}
         lock = threading.Lock()
+        in_use = self._clients[: len(shards)]
+        placed = {executor: (executor.to_device(shared), executor.to_device(zero)) for executor in in_use}
 
         def work(index: int) -> None:
             """Whichever of two neighbours ends last merges them, and carries on up the tree."""
             executor, span = self._clients[index % len(self._clients)], (index, index + 1)
-            with events.timed("shard", clients=len(shards[index].ids), device=executor.device or "host"):
+            shared, zero = placed[executor]
+            with events.timed("shard", clients=len(shards[index].ids), device=executor.device or "CPU:0"):
                 folded = executor.fold_shard(client_pass, shared, zero, shards[index])
             while True:
                 with lock:
@@ -62,12 +71,11 @@ class ThreadPoolExecutor(Workers):
                 folded = executor.merge(client_pass, shared, left, right)
                 del left, right
 
-        window = max(2 * self._workers, _WINDOW_BYTES // max(1, sum(map(size_in_bytes, zero))))
-        order = sorted(range(len(shards)), key=lambda index: (index // window, -shards[index].share))
-        futures = [self._submit(work, index) for index in order]
+        futures = [self._submit(work, index) for index in start_order(shards, zero, self._workers)]
         for future in concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_EXCEPTION).done:
             future.result()
-        return waiting[0, len(shards)]
+        folded = waiting[0, len(shards)]
+        return folded._replace(partial=in_use[0].to_host(folded.partial))
 
     def _submit(self, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
         if not getattr(_thread, "is_worker", False):
@@ -76,3 +84,9 @@ class ThreadPoolExecutor(Workers):
         future: Future[Any] = Future()
         future.set_result(task(*arguments))
         return future
+
+
+def start_order(shards: Sequence[Shard], zero: Leaves, workers: int) -> list[int]:
+    """Shards start largest first within windows, whose partial results may all be alive at once."""
+    window = max(2 * workers, _WINDOW_BYTES // max(1, sum(map(size_in_bytes, zero))))
+    return sorted(range(len(shards)), key=lambda index: (index // window, -shards[index].share))

@@ -2,9 +2,11 @@
 
 import contextvars
 import functools
+import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
+from tff_lite.executors import devices
 from tff_lite.executors.caching import CachingExecutor
 from tff_lite.executors.debug import DebugExecutor
 from tff_lite.executors.eager import EagerExecutor
@@ -43,6 +45,10 @@ class ExecutionContext:
             stack = CachingExecutor(stack)
         self.tracer = TracingExecutor(stack) if trace else None
         self.executor = self.tracer or stack
+
+    def describe(self) -> str:
+        """The devices or cluster that it runs on, in one line."""
+        return self.bottom.describe()
 
     def invoke(self, computation: Any, argument: Any) -> Any:
         parameter = computation.type_signature.parameter
@@ -83,32 +89,72 @@ def _standard_context() -> ExecutionContext:
 def local_execution_context(
     *,
     workers: int | None = None,
-    client_devices: Sequence[str] | None = None,
-    server_device: str | None = None,
+    client_devices: Sequence[Any] | None = None,
+    server_device: Any = None,
+    xla: bool | None = None,
+    stack_clients: int | None = None,
     debug: bool = False,
     **options: Any,
 ) -> ExecutionContext:
     """A context on this machine, for a `with` statement.
 
     Args:
-        workers: How many shards of clients run at once; by default, one for each core.
-        client_devices: The TensorFlow devices that shards are spread over.
-        server_device: The TensorFlow device for the server's work.
+        workers: How many shards of clients run at once; by default, one for each core, or two for each GPU.
+        client_devices: The TensorFlow devices that shards are spread over; by default, every GPU or the CPU.
+        server_device: The TensorFlow device for the server's work; by default, the first of those.
+        xla: Whether to compile clients' steps with XLA where it can be done; by default, on GPUs.
+        stack_clients: How many small clients may take a step as one; by default 32 on GPUs, and 1 on CPUs.
         debug: Runs one client at a time and eagerly, so that `print` and breakpoints work.
         **options: `default_num_clients`, for calls with no argument at CLIENTS; `trace` and `cache`,
             which add those executors; `compile=False`, which runs operator by operator.
     """
     if debug:
         return ExecutionContext(DebugExecutor(), **options | {"compile": False})
-    workers = CORES if workers is None else workers
+    if isinstance(client_devices, str):
+        raise TypeError(f"`client_devices` must be a list of devices, such as [{client_devices!r}].")
+    if stack_clients is not None:
+        _check_count("stack_clients", stack_clients, least=1)
+    names = [devices.device_name(device, "client_devices") for device in client_devices or ()]
+    names = names or devices.default_devices()
+    server = names[0] if server_device is None else devices.device_name(server_device, "server_device")
+    if workers is None:  # A GPU's second thread prepares data while its first waits for results.
+        workers = 2 * len(names) if devices.has_gpu(names) else CORES
     _check_count("workers", workers, least=1)
-    clients = [EagerExecutor(device) for device in client_devices or [None]]
-    return ExecutionContext(ThreadPoolExecutor(EagerExecutor(server_device), clients, workers), **options)
+    clients = devices.client_executors(names, xla, stack_clients)
+    return ExecutionContext(ThreadPoolExecutor(EagerExecutor(server), clients, workers), **options)
 
 
 def set_local_execution_context(**options: Any) -> ExecutionContext:
     """Makes `local_execution_context(**options)` the default for every thread, and returns it."""
     set_default_context(context := local_execution_context(**options))
+    return context
+
+
+def dask_execution_context(client: Any, *, timeout: float = 30, **options: Any) -> ExecutionContext:
+    """A context whose clients run on a Dask cluster, for a `with` statement. The server runs here.
+
+    Args:
+        client: A `distributed.Client`, or a scheduler's address.
+        timeout: How many seconds to wait for the scheduler, and for a worker whenever there is none.
+        **options: `default_num_clients`, `trace` and `cache`, as for `local_execution_context`.
+
+    Raises:
+        ConnectionError: The scheduler does not answer, has no workers, or has other versions than we do.
+    """
+    if not options.get("compile", True):
+        raise ValueError("A cluster runs only compiled passes. For `compile=False`, use a local context.")
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise ValueError(f"`timeout` must be a positive number of seconds, but got {timeout!r}.")
+    if importlib.util.find_spec("distributed") is None:
+        raise ImportError("A cluster needs Dask. Install it with: pip install 'tff-lite[dask]'")
+    from tff_lite.executors.cluster import DaskExecutor
+
+    return ExecutionContext(DaskExecutor(client, local_execution_context().bottom, timeout), **options)
+
+
+def set_dask_execution_context(client: Any, **options: Any) -> ExecutionContext:
+    """Makes `dask_execution_context(client, **options)` the default for every thread, and returns it."""
+    set_default_context(context := dask_execution_context(client, **options))
     return context
 
 

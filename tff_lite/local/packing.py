@@ -50,7 +50,7 @@ class TensorLayout:
         return [_stacked_spec(leaf.spec)]
 
     def pack(self, values: Any) -> Tensors:
-        return [values if isinstance(values, np.ndarray) else _joined([value[None] for value in values])]
+        return [_joined([value[None] for value in values]) if isinstance(values, list | tuple) else values]
 
     def reader(self, tensors: Tensors, leaf: Any) -> Reader:
         return lambda client: _take(tensors[0], client)

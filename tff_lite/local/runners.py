@@ -23,7 +23,8 @@ def make_runner(function: Any, device: str | None, op_threads: int) -> Runner:
     """Prefers a session on the host, unless datasets or tables cross the function's boundary."""
     crossing = (*function.graph.inputs, *function.graph.outputs)
     has_results = bool(function.graph.outputs)  # A session refuses to fetch nothing.
-    if device is None and has_results and not any(tensor.dtype in _HANDLES for tensor in crossing):
+    is_host = device is None or device.startswith("CPU")
+    if is_host and has_results and not any(tensor.dtype in _HANDLES for tensor in crossing):
         return SessionRunner(function, op_threads)
     return functools.partial(_run_eagerly, function, device)
 
@@ -61,11 +62,16 @@ class SessionRunner:
         ]
 
 
-def _run_eagerly(function: Any, device: str | None, arguments: Sequence[Any]) -> list[Any]:
+def run_on_device(function: Any, device: str | None, arguments: Sequence[Any]) -> list[Any]:
+    """Takes arrays or tensors, and leaves the results on the device."""
     with tf.device("CPU:0"):
         tensors = list(map(_shared_tensor, arguments, function.graph.inputs))
     with tf.device(device or "CPU:0"):
-        results = function(*tensors)
+        return function(*tensors)
+
+
+def _run_eagerly(function: Any, device: str | None, arguments: Sequence[Any]) -> list[Any]:
+    results = run_on_device(function, device, arguments)
     return [tensor if tensor.dtype == tf.variant else to_host(tensor) for tensor in results]
 
 
