@@ -1,4 +1,4 @@
-"""FedNova (Wang et al. 2020, "Tackling the Objective Inconsistency Problem in ... Federated Optimization")."""
+"""FedNova (Wang et al. 2020, "Tackling the Objective Inconsistency Problem")."""
 
 from collections import OrderedDict
 from typing import Any, Unpack

@@ -17,14 +17,15 @@ class ProximalTraining(LocalTraining):
         self._strength = checked_number(strength, "proximal_strength", low_allowed=True)
 
     def start(self, visit: Visit) -> tuple[Progress, Tensors]:
-        return super().start(visit)[0], visit.weights.trainable
+        anchor = tuple(weight * -self._strength for weight in visit.weights.trainable)
+        return super().start(visit)[0], anchor
 
     def descend(self, progress: Progress, gradients: Tensors, size: tf.Tensor, anchor: Tensors) -> Progress:
         pulled = list(gradients)
         for i in self.split.trainable:
             if gradients[i] is not None:
-                pull = (progress.weights.trainable[i] - anchor[i]) * self._strength
-                pulled[i] = pull + tf.convert_to_tensor(gradients[i])
+                own = progress.weights.trainable[i] * self._strength
+                pulled[i] = tf.add_n([tf.convert_to_tensor(gradients[i]), own, anchor[i]])
         return super().descend(progress, tuple(pulled), size, ())
 
 

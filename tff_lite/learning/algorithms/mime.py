@@ -1,4 +1,4 @@
-"""Mime Lite (Karimireddy et al. 2021, "Breaking the centralized barrier for cross-device ... learning")."""
+"""Mime Lite (Karimireddy et al. 2021, "Breaking the Centralized Barrier")."""
 
 from collections import OrderedDict
 from collections.abc import Callable

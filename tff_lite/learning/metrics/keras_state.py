@@ -85,7 +85,7 @@ def find_slots(metric: keras.Metric, updates: dict[int, tuple[tf.Tensor, tf.Tens
     """
     variables = tuple(variable for variable in metric.variables if id(variable) in updates)
     steps = [updates[id(variable)] for variable in variables]
-    from_state = _descendants([old for old, _ in steps])
+    from_state = descendants([old for old, _ in steps])
     merges = []
     for variable, (old, new) in zip(variables, steps, strict=True):
         merge = _merge_of(old, new, from_state)
@@ -102,7 +102,7 @@ def find_slots(metric: keras.Metric, updates: dict[int, tuple[tf.Tensor, tf.Tens
     return MetricSlots(metric, variables, tuple(merges), starts)
 
 
-def _descendants(sources: Sequence[tf.Tensor]) -> set[tf.Operation]:
+def descendants(sources: Sequence[tf.Tensor]) -> set[tf.Operation]:
     found, pending = set(), [source.op for source in sources]
     while pending:
         op = pending.pop()

@@ -130,7 +130,7 @@ class _ClientWork:
             with_local_layers(weights, state.local_layers),
             federated_broadcast(state.hparams),
             client_keys(state.key),
-            federated_broadcast(sent),
+            sent,
             federated_load(state.memory, federated_eval(self._first_memory, SERVER))
             if is_table(state.memory)
             else absent,

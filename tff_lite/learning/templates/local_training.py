@@ -9,7 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from tff_lite.aggregators.randomness import first_key
-from tff_lite.frontend import Value, federated_computation, sequence_reduce, tf_computation
+from tff_lite.frontend import (
+    Value,
+    federated_broadcast,
+    federated_computation,
+    sequence_reduce,
+    tf_computation,
+)
 from tff_lite.learning.models import Forward, ModelWeights, as_model
 from tff_lite.learning.optimizers import as_optimizer, split_schedule
 from tff_lite.learning.optimizers.interface import subtract
@@ -116,8 +122,8 @@ class LocalTraining:
         return ()
 
     def send(self, shared: Value) -> tuple[Value, Value]:
-        """Returns what the server keeps, and what it broadcasts as `Visit.shared`."""
-        return shared, shared
+        """Returns what the server keeps, and each client's `Visit.shared`."""
+        return shared, federated_broadcast(shared)
 
     def run(self, visit: Value, data: Value) -> Value:
         """Trains one client, and returns its last `Progress`."""
