@@ -28,8 +28,14 @@ def tune(graph_def: Any) -> None:
     for function in graph_def.library.function:
         _leave_large_matrices_untransposed(function)
         # TensorFlow swaps in oneDNN's kernels when it calls a function, but not in a loop's body.
-        if any(_HAS_ONEDNN_KERNEL.search(node.op) for node in function.node_def):
+        if any(map(_needs_onednn, function.node_def)):
             function.attr["_noinline"].b = True
+
+
+def _needs_onednn(node: Any) -> bool:
+    # The plain bfloat16 product has twice the rounding error of oneDNN's, which Keras's `fit` gets.
+    is_coarse = "MatMul" in node.op and node.attr.get("T") and node.attr["T"].type == tf.bfloat16
+    return bool(is_coarse or _HAS_ONEDNN_KERNEL.search(node.op))
 
 
 def _leave_large_matrices_untransposed(function: Any) -> None:
