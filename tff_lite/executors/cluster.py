@@ -46,7 +46,8 @@ class DaskExecutor(Workers):
     def describe(self) -> str:
         threads = self._client.nthreads()
         workers, total = len(threads), sum(threads.values())
-        return f"{workers} Dask worker{'s' * (workers != 1)} ({total} thread{'s' * (total != 1)}) at {self._address}"
+        size = f"{workers} Dask worker{'s' * (workers != 1)} ({total} thread{'s' * (total != 1)})"
+        return f"{size} at {self._address}"
 
     def call(self, function: Any, leaves: Leaves) -> Leaves:
         return self._server.call(function, leaves)
@@ -131,7 +132,7 @@ class DaskExecutor(Workers):
             workers = self._client.run(cluster_worker.setup)
         except ImportError as error:
             raise ConnectionError(
-                f"The Dask cluster at {self._address} needs tff-lite[dask] on its scheduler and workers: {error}"
+                f"The Dask cluster at {self._address} needs tff-lite[dask] on every machine: {error}"
             ) from error
         setups |= {f"The worker at {address}": found for address, found in workers.items()}
         driver = cluster_worker.setup()

@@ -58,9 +58,10 @@ class DeviceExecutor(EagerExecutor):
         super().__init__(device)
         self._xla, self._stack_clients = xla, stack_clients
 
-    def describe(self) -> str:
+    @property
+    def features(self) -> str:
         features = ["XLA"] * self._xla + [f"stacks of {self._stack_clients}"] * (self._stack_clients > 1)
-        return f"{self.device} ({', '.join(features)})" if features else str(self.device)
+        return f" ({', '.join(features)})" if features else ""
 
     def to_device(self, leaves: Leaves) -> Leaves:
         with tf.device(self.device):
@@ -86,7 +87,7 @@ class DeviceExecutor(EagerExecutor):
         return super().fold_shard(client_pass, [shared[var] for var in client_pass.fed], zero, shard)
 
     def _fold(self, client_pass: ClientPass, shared: dict[Var, Any], zero: Leaves, shard: Shard) -> Folded:
-        key = Lockstep, self.device, self._xla, self._stack_clients
+        key = Lockstep, self._xla, self._stack_clients
         if key not in client_pass.runners:
             split = split_at_loop(client_pass)
             client_pass.runners.setdefault(key, split and (split, Lockstep(split.loop, *key[1:])))
@@ -127,7 +128,7 @@ class DeviceExecutor(EagerExecutor):
 
         head = self._fold_plainly(split.head, shared, [], group_for(split.head))
         own.update(zip(split.head.kept, (tf.concat(runs, 0) for runs in head.kept), strict=True))
-        own.update(zip(split.resumed, lockstep.advance(shared, own), strict=True))
+        own.update(zip(split.resumed, lockstep.advance(shared, own, self.device), strict=True))
         tail = self._fold(split.tail, shared, partial, group_for(split.tail))
         kept = dict(zip((*split.head.kept, *split.tail.kept), head.kept + tail.kept, strict=True))
         return tail._replace(kept=[kept[var] for var in client_pass.kept])

@@ -35,8 +35,10 @@ class EagerExecutor(Executor):
     def __init__(self, device: str | None = None) -> None:
         self.device = device
 
-    def describe(self) -> str:
-        return self.device or "CPU:0"
+    @property
+    def features(self) -> str:
+        """What a description of the device should add to its name."""
+        return ""
 
     def to_device(self, leaves: Leaves) -> Leaves:
         """Copies what many calls will read. `to_host` brings their results back."""

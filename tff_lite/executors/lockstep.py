@@ -73,10 +73,10 @@ def split_at_loop(client_pass: ClientPass) -> Split | None:
 
 
 class Lockstep:
-    """One loop on one device. Stacks are padded to a power of two, so there are few shapes to compile."""
+    """One loop. Stacks are padded to a power of two, so there are few shapes to compile."""
 
-    def __init__(self, loop: ReduceSequence, device: str, xla: bool, stack_clients: int) -> None:
-        self._loop, self._device = loop, device
+    def __init__(self, loop: ReduceSequence, xla: bool, stack_clients: int) -> None:
+        self._loop = loop
         self._inputs = [*loop.inputs[1:], *loop.body.fed]
         self._functions: dict[tuple[Any, ...], Any] = {}
         self._lock = threading.Lock()
@@ -96,7 +96,7 @@ class Lockstep:
         is_worthwhile = clients[0].form is RowForm.BATCHES and (self._xla or len(clients) > 1)
         return is_worthwhile and sum(_leading_batches(clients)[1]) > 1
 
-    def advance(self, shared: dict[Var, Any], own: dict[Var, Any]) -> list[Any]:
+    def advance(self, shared: dict[Var, Any], own: dict[Var, Any], device: str | None) -> list[Any]:
         """Returns the clients' remaining rows, and then the stacked leaves of their states."""
         clients = own[self._loop.inputs[0]]
         size, counts = _leading_batches(clients)
@@ -121,7 +121,7 @@ class Lockstep:
         if function := self._function(lanes, size, columns, inputs):
             running = (current_invocation() or Invocation()).running
             try:
-                state = run_on_device(function, self._device, [running, active, rows, *columns, *inputs])
+                state = run_on_device(function, device, [running, active, rows, *columns, *inputs])
                 done = counts
             except tf.errors.OpError as error:  # If a client is at fault, the tail will name it.
                 logging.info("A stack of clients failed, and will run one by one: %s", error)
@@ -173,8 +173,7 @@ class Lockstep:
             step = tf.function(self._step, autograph=False, jit_compile=jit)
             try:
                 if jit:
-                    device = f"/job:localhost/replica:0/task:0/device:{self._device}"
-                    step.experimental_get_compiler_ir(*specs)(stage="hlo", device_name=device)
+                    step.experimental_get_compiler_ir(*specs)(stage="hlo")
                 return step.get_concrete_function(*specs)
             except Exception as error:
                 logging.info("A step cannot be %s: %s", "compiled" if jit else "stacked", error)

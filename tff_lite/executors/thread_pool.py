@@ -32,7 +32,8 @@ class ThreadPoolExecutor(Workers):
 
     def describe(self) -> str:
         threads = f"{self._workers} thread{'s' * (self._workers != 1)}"
-        clients, server = ", ".join(client.describe() for client in self._clients), self._server.describe()
+        *names, server = (executor.device or "CPU:0" for executor in (*self._clients, self._server))
+        clients = ", ".join(names) + self._clients[0].features
         if clients == server == "CPU:0":
             return f"{threads} on the CPU"
         return f"{threads} on {clients}; server on {server}"
