@@ -1,8 +1,11 @@
 """Models and optimizers of every kind, through federated averaging."""
 
+from collections import OrderedDict
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import tff_lite as tff
@@ -62,6 +65,17 @@ def test_statistics_are_the_clients_weighted_mean_whatever_the_server_optimizer(
     process = build_weighted_fed_avg(ZOO["nested_batch_norm"]().wrap(), SGD, optimizers.build_adam(5.0))
 
     assert_close(np.array(run(process, clients)[0][0].non_trainable), expected)
+
+
+def test_sparse_steps_spare_the_weights_that_other_clients_start_from():
+    specimen = ZOO["attention"]()
+    process = build_weighted_fed_avg(specimen.wrap(), SGD)
+    state, start = process.initialize(), specimen.wrap().initial_weights
+
+    after, _ = process.next(state, [list(specimen.dataset.as_numpy_iterator())] * 40)
+
+    assert_close(process.get_model_weights(state), start, tolerance=0)
+    assert_close(process.get_model_weights(after), specimen.fit())
 
 
 def test_frozen_weights_survive_weight_decay_and_privacy_noise():
@@ -135,6 +149,42 @@ def test_hand_written_models_match_numpy(build, debug):
     assert_close(metrics["train"]["mse"], (5 * first_error + 8 * second_error) / 13)
 
 
+def test_a_variable_model_may_be_made_of_keras_layers_and_metrics():
+    class Wrapper(Regression):
+        def __init__(self):
+            dense = layers.Dense(1, kernel_initializer=keras.initializers.Constant([[0.5], [-1.0]]))
+            self.network = keras.Sequential([keras.Input((2,)), layers.Dropout(1e-9), dense])
+            self.error = keras.metrics.Mean()
+            self.total, self.count = self.error.variables
+            self.last_mean = tf.Variable(0.0, trainable=False)
+
+        trainable_variables = property(lambda self: self.network.trainable_variables)
+        non_trainable_variables = property(lambda self: self.network.non_trainable_variables)
+
+        def predict_on_batch(self, x, training=True):
+            return self.network(x, training=training) + 0.25
+
+        def record(self, errors):
+            self.error.update_state(errors)
+
+    [weights], metrics = run(build_weighted_fed_avg(Wrapper, SGD), [BATCHES])
+
+    assert weights.non_trainable == ()
+    assert_close((weights.trainable, metrics["train"]["mse"]), train_in_numpy())
+
+
+def test_keras_optimizers_can_spare_weights_from_decay_by_name():
+    specimen = ZOO["nested_batch_norm"]()
+    optimizer = specimen.model.optimizer = keras.optimizers.SGD(RATE, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(var_names=["gamma"])
+    server = keras.optimizers.SGD(1.0, weight_decay=0.5)
+    server.exclude_from_weight_decay(var_names=["kernel", "bias", "gamma", "beta"])
+
+    [weights], _ = run(build_weighted_fed_avg(specimen.wrap(), optimizer, server), [specimen.dataset])
+
+    assert_close(weights, specimen.fit())
+
+
 def test_a_loaded_model_trains_federatedly(tmp_path):
     specimen = ZOO["text"]()
     models.save(specimen.wrap(), tmp_path)
@@ -160,3 +210,41 @@ def test_a_keras_model_may_be_built_inside_a_computation():
     loss = loss_of(specimen.wrap().initial_weights, specimen.data)
 
     assert_close(loss, specimen.model.evaluate(*specimen.data, verbose=0))
+
+
+class Thermostat(models.VariableModel):
+    """Counts readings above its weight. It has no x or y, no predictions and a constant loss."""
+
+    input_spec = property(lambda self: OrderedDict(temp=tf.TensorSpec([None])))
+    trainable_variables = property(lambda self: [self.limit])
+    non_trainable_variables = ()
+    local_variables = property(lambda self: [self.over])
+
+    def __init__(self):
+        self.limit, self.over = tf.Variable(0.0), tf.Variable(0.0, trainable=False)
+
+    def predict_on_batch(self, x, training=True):
+        return ()
+
+    def forward_pass(self, batch_input, training=True):
+        self.over.assign_add(tf.reduce_sum(tf.cast(batch_input["temp"] > self.limit, tf.float32)))
+        return models.BatchOutput(0.0, None, tf.size(batch_input["temp"]))
+
+    def report_local_unfinalized_metrics(self):
+        return OrderedDict(num_over=self.over)
+
+    def metric_finalizers(self):
+        return OrderedDict(num_over=lambda total: total)
+
+
+def test_a_variable_model_without_labels_is_evaluated():
+    readings = [[[1, 10, 2, 7], [6, 11]], [[9, 12, 13]], [[1], [22, 23]]]
+    clients = [[{"temp": np.float32(batch)} for batch in client] for client in readings]
+    weights = OrderedDict(trainable=[5.0], non_trainable=[])
+
+    evaluate = tff.learning.build_federated_evaluation(Thermostat)
+    local = tff.learning.build_local_evaluation(Thermostat)(weights, clients[0])
+
+    assert str(evaluate.type_signature.result) == "<eval=<num_over=float32>>@SERVER"
+    assert evaluate(weights, clients) == {"eval": {"num_over": 9.0}}
+    assert local == {"local_outputs": {"num_over": 4.0}, "num_examples": 6}

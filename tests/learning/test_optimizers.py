@@ -129,11 +129,14 @@ def test_sparse_gradients_equal_dense_ones_and_none_changes_nothing(kind):
     sparse = tf.IndexedSlices(tf.constant(floats(3)[:3]), tf.constant([2, 0, 2]), tf.constant([4, 3]))
     state = optimizer.initialize(SPECS)
 
+    weights = {name: tf.constant(value) * 1.0 for name, value in START.items()}
+
     def step(gradient):
-        return optimizer.next(state, START, {"kernel": gradient, "bias": None})[1]
+        return optimizer.next(state, weights, {"kernel": gradient, "bias": None})[1]
 
     assert_close(step(sparse), step(tf.convert_to_tensor(sparse)))
     assert np.array_equal(step(sparse)["bias"], START["bias"])
+    assert_close(weights, START, tolerance=0)
     operations = {op.type for op in tf.function(step).get_concrete_function(sparse).graph.get_operations()}
     assert ("UnsortedSegmentSum" in operations) == ("adamw" in kind)
 

@@ -66,5 +66,8 @@ def subtract(weight: tf.Tensor, rate: tf.Tensor, direction: tf.Tensor | tf.Index
     """Returns `weight - rate * direction`, touching only the rows that a sparse direction has."""
     if isinstance(direction, tf.IndexedSlices):
         rows = tf.expand_dims(direction.indices, 1)
-        return tf.tensor_scatter_nd_sub(weight, rows, direction.values * rate)
+        # This op reuses a buffer that nothing else holds; `tensor_scatter_nd_sub` always copies it.
+        return tf.raw_ops.ScatterNdNonAliasingAdd(
+            input=weight, indices=rows, updates=direction.values * -rate
+        )
     return weight - direction * rate
