@@ -82,7 +82,7 @@ def noise_multiplier_for(
     return accounting.calibrated(epsilon, rounds=rounds, population=population, delta=delta).noise_multiplier
 
 
-@functools.lru_cache(maxsize=64)  # Divergences add up, so a run needs them once and not each round.
+@functools.lru_cache(maxsize=4096)  # Divergences add up, so a run needs them once and not each round.
 def _divergences(noise_multiplier: float, rate: float, discrete: bool) -> tuple[np.ndarray, Any]:
     import dp_accounting
 

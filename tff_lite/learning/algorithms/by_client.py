@@ -165,7 +165,7 @@ def _summarized(model: Model, ids: Any, sizes: np.ndarray, columns: Any, pooled:
     worst_clients = {
         name: ids[present[np.argmax(sign * column[present])]]
         for name, column in columns.items()
-        if np.ndim(column) == 1 and (sign := _badness(model, name))
+        if np.ndim(column) == 1 and (sign := badness(model, name))
     }
     return ClientMetrics(
         clients,
@@ -182,7 +182,7 @@ def _row(column: Any, index: int) -> Any:
     )
 
 
-def _badness(model: Model, name: str) -> int:
+def badness(model: Model, name: str) -> int:
     """1 if a higher value is worse, -1 if it is better, and 0 if nothing says."""
     finalizers = model.metric_finalizers()
     metric = getattr(finalizers.get(name), "metric", None) if isinstance(finalizers, Mapping) else None

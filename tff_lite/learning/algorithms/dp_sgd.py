@@ -56,8 +56,8 @@ class PrivateTraining(LocalTraining):
         self._keys, self._allow_duplicates = Keys(noise_seed, "record noise"), allow_duplicates
         if statistics := [self.model.weight_paths.non_trainable[i] for i in self.model.statistics]:
             raise ValueError(
-                f"Training would compute {statistics} from the records, with no noise. Use GroupNormalization "
-                "or LayerNormalization for BatchNormalization, or freeze the layer with `trainable = False`."
+                f"Training would compute {statistics} from the records, with no noise. Replace "
+                "BatchNormalization with GroupNormalization, or freeze it with `trainable = False`."
             )
 
     def first_memory(self) -> Any:
@@ -140,7 +140,7 @@ class PrivateTraining(LocalTraining):
 
 
 def _gaussian(like: tf.Tensor, stddev: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """Box-Muller on whole tensors. It is twice as fast as TensorFlow's, and reaches 6.6 deviations, not 5.7."""
+    """Box-Muller on whole tensors: twice as fast as TensorFlow's, and out to 6.6 deviations, not 5.7."""
     size = like.shape.num_elements()
     bits = tf.random.stateless_uniform([2, math.ceil(size / 2)], key, None, None, tf.int32)
     first, second = (tf.cast(half, tf.float32) for half in tf.unstack(bits))
@@ -198,7 +198,7 @@ def build_dp_sgd(
 
 
 def dp_sgd_epsilons(state: Any, delta: float = 1e-5) -> dict[str, float]:
-    """The epsilon that a record of each client has spent so far, by client id, from `build_dp_sgd`'s state."""
+    """The epsilon that each client's records have spent so far, by id, from `build_dp_sgd`'s state."""
     work = getattr(state, "client_work", None)
     table = work.get("memory") if isinstance(work, Mapping) else None
     if not isinstance(table, ClientStates) or not hasattr(table.type_signature.member, "fewest_records"):
@@ -220,7 +220,7 @@ def dp_sgd_noise_multiplier(
     batch_size: int,
     epochs: float = 1,
 ) -> float:
-    """The least noise that keeps clients of the sizes `num_records` within budget, if each is in every round."""
+    """The least noise that keeps clients of the sizes `num_records` within budget if they miss no round."""
     checked_integer(batch_size, "batch_size", 1)
     sizes = sorted({checked_integer(size, "num_records", 0) for size in num_records} - {0})
     if not sizes:

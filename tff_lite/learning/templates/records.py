@@ -49,15 +49,15 @@ def all_records(batches: Value) -> Value:
 
 
 def refuse_repeats(records: Any) -> Any:
-    """Fails if many rows are copies of others, as after `repeat`: a record would spend more than is counted."""
+    """Fails if many rows are copies of others, as after `repeat`."""
     prints = tf.concat([tf.fingerprint(column) for column in leaves(records)], 1)
     keys = tf.bitcast(tf.fingerprint(prints), tf.int64)
     size = tf.size(keys)
     copies = size - tf.size(tf.unique(keys).y)
     message = (
         "Many of this client's rows are copies of others, which would spend more privacy than is reported. "
-        "Give each record once, and pass `epochs` in place of `repeat`. If equal rows are different people's, "
-        "pass allow_duplicates=True."
+        "Give each record once, and pass `epochs` in place of `repeat`. If equal rows belong to different "
+        "people, pass allow_duplicates=True."
     )
     is_fine = tf.cast(copies, tf.float32) <= _MOST_COPIES * tf.cast(size, tf.float32)
     return map_leaves(lambda column: asserted(is_fine, [message], column), records)
