@@ -15,7 +15,7 @@ from tff_lite.compiler.normal_form import normalize
 from tff_lite.compiler.staging import ClientPass
 from tff_lite.compiler.steps import Routine, Var
 from tff_lite.executors.chunks import chunks
-from tff_lite.executors.invocation import Invocation, blame, current_invocation, new_signal
+from tff_lite.executors.invocation import Invocation, blame, current_invocation, new_signal, plain_errors
 from tff_lite.executors.protocol import Executor
 from tff_lite.executors.shards import CORES, Folded, Shard
 from tff_lite.executors.values import from_result
@@ -63,7 +63,8 @@ class EagerExecutor(Executor):
 
         invocation = current_invocation() or Invocation()
         runner = self._runner(routine.runners, (), op_threads, inputs, list, emit)
-        results = runner([invocation.running, *inputs.packed])
+        with plain_errors():
+            results = runner([invocation.running, *inputs.packed])
         invocation.check_running()
         return [from_result(result, var.type) for result, var in zip(results, routine.results, strict=True)]
 
@@ -138,9 +139,10 @@ class EagerExecutor(Executor):
         runner = self._runner(
             client_pass.runners, (shard.metered, *layouts), shard.op_threads, inputs, specs, emit
         )
-        *results, uploaded = runner(
-            [signals[0], *inputs.packed, signals[1], np.array(count, np.int32), *packed]
-        )
+        with plain_errors():
+            *results, uploaded = runner(
+                [signals[0], *inputs.packed, signals[1], np.array(count, np.int32), *packed]
+            )
         variables = [*client_pass.outputs, *client_pass.kept]
         results = [from_result(result, var.type) for result, var in zip(results, variables, strict=True)]
         width, are_stacked = len(client_pass.outputs), client_pass.kept_values_stack

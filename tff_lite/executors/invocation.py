@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -132,3 +133,21 @@ def blame(error: Exception, client_id: str | None, position: int) -> Exception:
     blamed.client = position if client_id is None else client_id
     blamed.__cause__ = error
     return blamed
+
+
+def _essence(message: str) -> str:
+    """Drops what TensorFlow adds to an op's error: the stack of the trace, and names of our own functions."""
+    stack = r"Graph execution error:\s*|Detected at node .*\n(\s+File .*\n)*\s*"
+    return re.sub(
+        rf"{stack}|\{{\{{function_node \S+ |\s*\[\[.*\]\]|\s*\[Op:.*|\s*=== Source Location[\s\S]*",
+        "",
+        message,
+    )
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise type(error)(None, None, _essence(error.message)) from None

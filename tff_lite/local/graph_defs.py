@@ -36,7 +36,7 @@ class BoundGraph:
 
     def to_function(self, specs: list[tf.TensorSpec]) -> Any:
         def imported(*arguments: tf.Tensor) -> list[tf.Tensor]:
-            captured = {name: tf.identity(tensor) for name, tensor in self.captures.items()}
+            captured = {name: tf.convert_to_tensor(tensor) for name, tensor in self.captures.items()}
             inputs = dict(zip(self.parameter, arguments, strict=True)) | captured
             return tf.graph_util.import_graph_def(self.graph_def, inputs, self.result, name="") or []
 

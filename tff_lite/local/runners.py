@@ -14,8 +14,9 @@ from tff_lite.local.sequences import to_host
 
 Runner = Callable[[Sequence[Any]], list[Any]]
 
-# Just enough of TensorFlow's graph optimizer: its other passes cost time, or undo oneDNN's kernels.
-_OPTIMIZERS = ("function", "constfold", "arithmetic", "dependency")
+# Just enough of TensorFlow's graph optimizer to inline calls. Its other passes gain nothing here, undo
+# oneDNN's kernels, or change what happens to a NaN.
+_OPTIMIZERS = ("function", "common_subgraph_elimination", "dependency")
 _HANDLES = (tf.variant, tf.resource)
 
 

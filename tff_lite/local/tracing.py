@@ -92,6 +92,7 @@ def trace(
             f"{name} uses variables that were created outside it: {', '.join(outside)}. A computation "
             "keeps no state, so create them inside it, or pass their values in as arguments."
         )
+    function.graph.variables = ()  # TensorFlow would insist that Python keep the graph's own ones alive.
     function = with_call_tables(function, specs)
     return TensorFlowGraph(name, FunctionType(parameter, result_types[0]), function, source)
 
