@@ -157,6 +157,7 @@ def _add_privacy(parser: argparse.ArgumentParser) -> None:
     add("--delta", **_POSITIVE, help="default: 1e-5, or less for a large population")
     add("--clip", **_POSITIVE, help="bound on an update's or a gradient's norm (default: 1)")
     add("--noise-multiplier", **_POSITIVE, help="use this noise, and stop at the budget")
+    add("--allow-duplicates", action="store_true", help="for dp_sgd: equal rows are different people's")
     add("--release-metrics", action="store_true", help="also report metrics that have no noise")
 
 

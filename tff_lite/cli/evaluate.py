@@ -24,4 +24,4 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.output:
         reports.write(table, arguments.output)
-        print(f"Saved {arguments.output}.")
+        print(f"\nSaved {arguments.output}.")

@@ -91,8 +91,9 @@ def built_in(arguments: argparse.Namespace, task: Task, *, may_read_labels: bool
     labels = np.concatenate([task.train.arrays(client)[1] for client in task.train])
     mean, deviation = float(labels.mean(dtype=float)), float(labels.std(dtype=float)) or 1.0
     model = _network(name, task, layers.Dense(1), layers.Rescaling(deviation, mean))
-    rate = tasks.setting(arguments, "learning_rate") / 5
-    model.compile(keras.optimizers.SGD(rate), "mse", loss_weights=deviation**-2, metrics=["mae"])
+    rate = tasks.setting(arguments, "learning_rate") / 2  # A squared error's gradient is twice the error.
+    optimizer = keras.optimizers.SGD(rate, global_clipnorm=5.0)  # Many alike columns would make it diverge.
+    model.compile(optimizer, "mse", loss_weights=deviation**-2, metrics=["mae"])
     return model
 
 

@@ -30,7 +30,7 @@ def show(title: str, table: pd.DataFrame, summaries: int) -> None:
     cells = table.astype(object).map(
         lambda cell: "" if pd.isna(cell) else f"{cell:,.4f}" if isinstance(cell, float) else f"{cell:,}"
     )
-    print(f"\n{title}\n{cells.to_string(index_names=False, col_space=10)}\n")
+    print(f"\n{title}\n{cells.to_string(index_names=False, col_space=10)}")
 
 
 def write(table: pd.DataFrame, path: Path) -> None:

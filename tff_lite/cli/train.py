@@ -86,10 +86,10 @@ def _report(model: keras.Model, task: Task, history: History, folder: Path, with
         reports.show("Held-out data", table, summaries=3)
     if with_baselines:
         table = history.baselines(task.test)
-        table.loc["(mean of clients)"] = table.mean()
+        table.loc["(unweighted)"] = table.mean()
         reports.write(table, folder / "baselines.csv")
         reports.show("Beside training on the pooled data, and each client alone", table, summaries=1)
-    print(f"Saved {folder / 'model.keras'}, with metrics and a plot beside it.")
+    print(f"\nSaved {folder / 'model.keras'}, with metrics and a plot beside it.")
 
 
 @contextlib.contextmanager
@@ -160,7 +160,7 @@ def _algorithm_options(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.algorithm == "fed_prox":
         return {"proximal_strength": arguments.proximal_strength or 0.01}
     tasks.refuse(arguments, arguments.algorithm, "proximal_strength")
-    return {}
+    return {"allow_duplicates": arguments.allow_duplicates} if arguments.algorithm == "dp_sgd" else {}
 
 
 def _aggregator(name: str) -> Any:

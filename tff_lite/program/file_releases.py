@@ -47,6 +47,10 @@ class CSVFileReleaseManager(ReleaseManager):
         self._last_key: int | None = None  # None if the file may end in a torn line.
 
     async def release(self, value: Any, key: int) -> None:
+        self.write(value, key)
+
+    def write(self, value: Any, key: int) -> None:
+        """`release` for ordinary code."""
         key, last_key, self._last_key = operator.index(key), self._last_key, None
         row = {files.as_cell(name): _plain(leaf) for name, leaf in leaves_by_name(value).items()}
         row[self._key] = key
@@ -84,9 +88,17 @@ class TensorBoardReleaseManager(ReleaseManager):
     def __init__(self, summary_dir: PathLike) -> None:
         if not summary_dir:
             raise ValueError("`summary_dir` must name a folder, but is empty.")
-        self._writer = tf.summary.create_file_writer(str(summary_dir))
+        self._writer = tf.summary.create_file_writer(str(summary_dir), flush_millis=1000)
 
     async def release(self, value: Any, key: int) -> None:
+        self.write(value, key)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def write(self, value: Any, key: int) -> None:
+        """`release` for ordinary code. Values in quick succession wait for a later one, or for `close`."""
         summary = tf.compat.v1.Summary()
         for name, leaf in leaves_by_name(value).items():
             numbers = np.asarray(leaf)
@@ -98,7 +110,6 @@ class TensorBoardReleaseManager(ReleaseManager):
                 summary.value.add(tag=name, histo=_histogram(finite))
         with self._writer.as_default():
             tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step=operator.index(key))
-        self._writer.flush()
 
 
 def _histogram(numbers: np.ndarray) -> Any:

@@ -21,6 +21,7 @@ from tff_lite.simulation.fitting.history import History
 from tff_lite.simulation.fitting.privacy import Privacy
 from tff_lite.simulation.fitting.progress import Progress
 from tff_lite.simulation.fitting.recipe import Recipe, make_recipe
+from tff_lite.simulation.fitting.rows import Row
 from tff_lite.simulation.fitting.run import Run, Validation
 from tff_lite.simulation.fitting.settings import describe_model
 
@@ -105,6 +106,7 @@ def fit(
         "privacy": privacy,
     }
     data, managers = inputs.as_client_data(data, "data"), list(metrics_managers)
+    everyone = GroupingReleaseManager(managers)
     recipe = make_recipe(model, data, rounds, **settings)
     held_out = (
         None if validation_data is None else inputs.evaluation_batches(validation_data, "validation_data")
@@ -116,21 +118,22 @@ def fit(
             data, validates=held_out is not None, keeps_best=patience is not None
         )
 
-    with (
-        store.open(_all_settings(settings, model, recipe, validation)) if store else contextlib.nullcontext()
-    ):
+    with contextlib.ExitStack() as stack:
+        if store:
+            stack.enter_context(store.open(_all_settings(settings, model, recipe, validation)))
         run = Run(recipe, validation, store)
         if run.latest.round > rounds:
             raise ValueError(
                 f"`rounds` is {rounds}, but the run in {folder} is already at round {run.latest.round}."
             )
-        if store:
-            managers.append(store.metrics_manager(run.latest.rows))
+        sinks = [stack.enter_context(store.metrics_writer(run.latest.rows))] if store else []
+        if managers:
+            sinks.append(lambda row: wait_for(everyone.release(row, row["round"])))
         first_weights = None if run.latest.round else recipe.model.initial_weights
         if verbose:
             _announce(recipe, run.latest.round)
         try:
-            _train(recipe, run, rounds, checkpoint_every, managers, verbose)
+            _train(recipe, run, rounds, checkpoint_every, sinks, verbose)
         finally:
             kept_round, state = run.latest.kept
             _weights(recipe, state).assign_weights_to(model)
@@ -168,22 +171,20 @@ def _train(
     run: Run,
     rounds: int,
     checkpoint_every: int | None,
-    managers: list[ReleaseManager],
+    sinks: list[Callable[[Row], None]],
     verbose: bool,
 ) -> None:
     shown = recipe.metric_names[:2]
     progress = Progress(
         run.latest.round, rounds, [*shown, *(f"val_{name}" for name in shown), "epsilon"], verbose
     )
-    everyone = GroupingReleaseManager(managers)
     try:
         for row in run.rounds(rounds, checkpoint_every):
-            if managers:
-                wait_for(everyone.release(row, row["round"]))
-            progress.update(row)
+            for sink in *sinks, progress.update:
+                sink(row)
     finally:
         progress.close()
-        run.save()
+        run.save(run.latest)
 
 
 def _weights(recipe: Recipe, state: Any) -> ModelWeights:

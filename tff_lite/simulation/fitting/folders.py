@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,10 @@ class RunFolder:
         if round_num is not None:
             return wait_for(self._checkpoints.load(round_num, structure))
         checkpoint, version = wait_for(self._checkpoints.load_latest(structure))
+        if checkpoint is None and (self.path / "metrics.csv").exists():
+            raise FileExistsError(
+                f"{self.path} has results but no checkpoint to resume. Choose another folder."
+            )
         self._saved_round = -1 if checkpoint is None else version
         return checkpoint
 
@@ -92,22 +96,23 @@ class RunFolder:
     def record_spend(self, rounds: int, row: Row) -> None:
         self._write("privacy.json", rounds=rounds, epsilon=row["epsilon"], delta=row["delta"])
 
-    def metrics_manager(self, earlier: list[Row]) -> program.ReleaseManager:
+    @contextlib.contextmanager
+    def metrics_writer(self, earlier: list[Row]) -> Iterator[Callable[[Row], None]]:
         """Writes the metrics files afresh from a checkpoint's rows, so that none is lost or doubled."""
         (self.path / "metrics.csv").unlink(missing_ok=True)
         for events in self.path.glob("tensorboard/events.out.tfevents.*"):
             events.unlink()
         table = program.CSVFileReleaseManager(self.path / "metrics.csv", key_fieldname="round")
-        manager = program.GroupingReleaseManager(
-            [table, program.TensorBoardReleaseManager(self.path / "tensorboard")]
-        )
+        board = program.TensorBoardReleaseManager(self.path / "tensorboard")
 
-        async def replay() -> None:
+        def write(row: Row) -> None:
+            table.write(row, row["round"])
+            board.write(row, row["round"])
+
+        with contextlib.closing(board):
             for row in earlier:
-                await manager.release(row, row["round"])
-
-        wait_for(replay())
-        return manager
+                write(row)
+            yield write
 
     def _write(self, name: str, **fields: Any) -> None:
         write_text(self.path / name, json.dumps({"version": _VERSION, **fields}, indent=1) + "\n")

@@ -47,7 +47,7 @@ class History:
         return pd.DataFrame(self.history or {"round": []}).set_index("round")
 
     def plot(self, path: PathLike | None = None, metrics: Sequence[str] | None = None) -> Any:
-        """Returns a figure with a panel for each metric, or each column in `metrics`. Saves it to `path`."""
+        """Draws each of `metrics`, by default the model's. Saves to `path`, and returns the axes."""
         from matplotlib import pyplot, ticker
 
         frame = self.to_dataframe()
@@ -57,7 +57,6 @@ class History:
             raise ValueError(f"Cannot plot {list(wanted)}: the history's columns are {list(frame)}.")
         across, down = min(len(names), _PANELS_IN_A_ROW), math.ceil(len(names) / _PANELS_IN_A_ROW)
         figure = pyplot.figure(figsize=(4.5 * across, 3.4 * down), layout="constrained")
-        pyplot.close(figure)  # A notebook then shows it once, as the result.
         for position, name in enumerate(names, 1):
             axes = figure.add_subplot(down, across, position, xlabel="round", title=name)
             own = "clients, before aggregation" if name in self.metric_names else None
@@ -73,7 +72,8 @@ class History:
                 axes.legend()
         if path is not None:
             figure.savefig(path, dpi=120)
-        return figure
+            pyplot.close(figure)
+        return figure.axes
 
     def baselines(self, test_data: Any, rounds: int | None = None) -> Any:
         """Trains on the pooled data, and on each client alone, and scores both beside this run's model.

@@ -35,8 +35,8 @@ def training_batches(data: ClientData, batch_size: int | None, local_epochs: int
         _refuse_steps(batch_size=batch_size, local_epochs=local_epochs)
         return data
     epochs = 1 if local_epochs is None else checked_integer(local_epochs, "local_epochs", 1)
-    shuffled = data.shuffle() if epochs == 1 else data.shuffle().repeat(epochs)
-    return shuffled.batch(BATCH_SIZE if batch_size is None else batch_size)
+    epoch = data.shuffle().batch(BATCH_SIZE if batch_size is None else batch_size)
+    return epoch if epochs == 1 else epoch.repeat(epochs)  # As in Keras, no batch spans two epochs.
 
 
 def evaluation_batches(data: Any, argument: str, batch_size: int | None = None) -> ClientData:

@@ -93,7 +93,11 @@ def make_recipe(
             raise ValueError(
                 "`fit` accounts for DP-SGD or for a private `aggregator`, but not for both at once."
             )
-        # DP-SGD draws its own batches, from data that has each record once.
+        if data.is_batched and "batch_size" not in options:
+            raise ValueError(
+                "DP-SGD draws its own batches. Give it data that is not batched, and `batch_size`."
+            )
+        # It needs each record once, so the epochs are its to run.
         trained_on = data if data.is_batched else data.batch(batch_size or inputs.BATCH_SIZE)
         options = {"batch_size": batch_size or inputs.BATCH_SIZE, "epochs": local_epochs or 1, **options}
         accountant, options = protect_records(privacy or Privacy(), data, options, rounds)

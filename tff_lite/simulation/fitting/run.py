@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tff_lite.aggregators.checks import checked_integer
 from tff_lite.learning import algorithms
-from tff_lite.learning.algorithms.by_client import _badness
+from tff_lite.learning.algorithms.by_client import badness
 from tff_lite.simulation.datasets.client_data import ClientData
 from tff_lite.simulation.fitting.folders import RunFolder
 from tff_lite.simulation.fitting.recipe import Recipe
@@ -72,7 +72,7 @@ class Validation:
 
     def sign(self, recipe: Recipe) -> int:
         """1 if a lower `monitor` is better, -1 if a higher one is, and 0 if nothing says."""
-        return {"min": 1, "max": -1}.get(self.monitor_mode) or _badness(
+        return {"min": 1, "max": -1}.get(self.monitor_mode) or badness(
             recipe.model, self.monitor.removeprefix("val_")
         )
 
@@ -101,7 +101,7 @@ class Run:
         if folder is not None:
             self.latest = folder.load(self.latest) or self.latest
             self._charge_lost_rounds(folder)
-            self.save()
+            self.save(self.latest)
 
     def _charge_lost_rounds(self, folder: RunFolder) -> None:
         accountant, spent = self._recipe.accountant, folder.rounds_spent()
@@ -115,12 +115,8 @@ class Run:
 
     def rounds(self, last: int, checkpoint_every: int | None) -> Iterator[Row]:
         """Yields each round's row, once it is safe to release."""
-        recipe, validation, folder, accountant = (
-            self._recipe,
-            self._validation,
-            self._folder,
-            self._recipe.accountant,
-        )
+        recipe, validation, folder = self._recipe, self._validation, self._folder
+        accountant, sign = recipe.accountant, validation.sign(recipe)
         evaluation = validation.data and algorithms.build_evaluation_by_client(recipe.model)
         noised_only = accountant is not None and not accountant.privacy.release_metrics
 
@@ -137,26 +133,26 @@ class Run:
                     self.stopped_by = "privacy"  # This round is dropped unseen, so it costs nothing.
                     return
             log = self.latest.log + json.dumps(row).encode() + b"\n"
-            self.latest = validation.judged(
-                self.latest._replace(state=state, round=round_num, rounds_spent=spent, log=log),
-                row,
-                validation.sign(recipe),
-            )
+            reached = self.latest._replace(state=state, round=round_num, rounds_spent=spent, log=log)
+            reached = validation.judged(reached, row, sign)
+            if accountant:
+                self.save(reached)  # Until its cost is on disk, not even the weights may leave.
+            self.latest = reached
             if folder and (
-                accountant
-                or (round_num % checkpoint_every == 0 if checkpoint_every else folder.is_checkpoint_due)
+                round_num % checkpoint_every == 0 if checkpoint_every else folder.is_checkpoint_due
             ):
-                self.save()
+                self.save(reached)
             yield row
             if self.latest.is_stalled:
                 break
         if self.latest.is_stalled:
             self.stopped_by = "patience"
 
-    def save(self) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         """The ledger follows the checkpoint, so that a crash between the two costs no privacy."""
-        if self._folder is not None:
-            self._folder.save(self.latest, self.latest.round)
-            if accountant := self._recipe.accountant:
-                spent = self.latest.rounds_spent
-                self._folder.record_spend(spent, accountant.columns(self.latest.state, spent))
+        if self._folder is None:
+            return
+        self._folder.save(checkpoint, checkpoint.round)
+        accountant, spent = self._recipe.accountant, checkpoint.rounds_spent
+        if accountant and spent > self._folder.rounds_spent():
+            self._folder.record_spend(spent, accountant.columns(checkpoint.state, spent))

@@ -10,6 +10,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from tff_lite.frontend import ConcreteComputation
+from tff_lite.ir.nodes import CompiledComputation
+from tff_lite.ir.traversal import walk
+from tff_lite.types import Type
+
 _DEEPEST = 12
 _UNSTABLE_KEYS = ("name", "shared_object_id", "function", "jit_compile")  # They differ from build to build.
 
@@ -24,6 +29,7 @@ def describe_model(model: keras.Model) -> dict[str, Any]:
                 f"{weight.shape} {'trainable' if weight.trainable else 'frozen'}" for weight in model.weights
             ],
             "layers": layers,
+            "dtypes": [layer.dtype_policy.name for layer in layers],
         },
         "optimizer": model.optimizer,
         **{name: compiled.get(name) for name in ("loss", "loss_weights", "metrics", "weighted_metrics")},
@@ -53,10 +59,31 @@ def describe(value: Any, depth: int = 0) -> Any:
         return inner([value.func, value.args, value.keywords])
     if inspect.isfunction(value):
         closed = [*value.__code__.co_consts, *inspect.getclosurevars(value).nonlocals.values()]
-        return {"kind": value.__name__, "numbers": [inner(n) for n in closed if isinstance(n, int | float)]}
-    if hasattr(value, "type_signature"):
-        return str(value.type_signature)
-    return {"kind": type(value).__name__, **inner(_configuration(value))}
+        return {"kind": value.__qualname__, "uses": [inner(item) for item in closed if _is_setting(item)]}
+    if isinstance(value, ConcreteComputation):
+        return _constants(value)
+    if isinstance(value, Type):
+        return str(value)
+    return {"kind": type(value).__name__, **describe(_configuration(value), depth)}
+
+
+def _is_setting(item: Any) -> bool:
+    """Of the rest of a closure, much is data or changes as a run goes."""
+    parts = item if isinstance(item, list | tuple) else [item]
+    is_ours = any(type(part).__module__.startswith("tff_lite.aggregators") for part in parts)
+    return is_ours or isinstance(item, int | float) or inspect.isfunction(item)
+
+
+def _constants(computation: ConcreteComputation) -> list[str]:
+    """Tracing has left its settings, such as a target quantile, among the graphs' constants."""
+    graphs: list[Any] = [
+        node.graph for node in walk(computation.node) if isinstance(node, CompiledComputation)
+    ]
+    operations = (op for graph in graphs for op in graph.function.graph.get_operations())
+    tensors = (op.get_attr("value") for op in operations if op.type == "Const")
+    return sorted(
+        {f"{number:.6g}" for tensor in tensors for number in (*tensor.float_val, *tensor.double_val)}
+    )
 
 
 def _configuration(value: Any) -> Mapping[str, Any]:
