@@ -1,6 +1,6 @@
 """Times, on TensorFlow Federated 0.87, the evaluation that `benchmarks/algorithms.py` times on tff_lite.
 
-Run it with a Python that has tensorflow-federated installed:
+Run it with a Python that has tensorflow-federated and psutil installed:
 
 python benchmarks/peers/tff_evaluation.py --data /usr/share/datasets/fashion-mnist
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import tensorflow as tf
 import tensorflow_federated as tff
 from absl import app, flags
@@ -56,4 +57,8 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    try:
+        app.run(main)
+    finally:
+        for worker in psutil.Process().children():  # TFF leaves its worker process running.
+            worker.kill()

@@ -172,6 +172,17 @@ def test_one_wild_record_moves_the_update_by_at_most_the_clip():
         r.assert_close(np.linalg.norm(kernel), moved)
 
 
+def test_each_record_has_its_own_dropout_mask():
+    stack = [keras.Input((2000,)), keras.layers.Dropout(0.5), keras.layers.Dense(1, None, False, "zeros")]
+    spec = tf.TensorSpec([None, 2000]), tf.TensorSpec([None])
+    model = models.from_keras_model(keras.Sequential(stack), lambda y, prediction: prediction[:, 0], spec)
+    records = [(np.ones([2, 2000], np.float32), np.float32([0, 1]))]
+
+    times_kept = -kernel_after(dp_sgd(model, clip=1e3, noise_seed=0), {"a": records})
+
+    assert np.mean(times_kept == 1) == pytest.approx(0.5, abs=0.05)
+
+
 def test_each_site_has_its_own_epsilon_and_no_loss_is_released():
     def expected(rate, steps):
         event = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(noise))
@@ -194,7 +205,7 @@ def test_each_site_has_its_own_epsilon_and_no_loss_is_released():
     assert history[0]["client_work"]["train"] == {"num_examples": 12, "num_batches": 4}
 
 
-def test_repeated_records_and_batch_norm_are_refused():
+def test_what_would_void_the_guarantee_is_refused():
     twice = ClientData.from_arrays(r.ARRAYS).repeat(2).batch(4)
     process = dp_sgd(r.linear())
 
@@ -203,5 +214,7 @@ def test_repeated_records_and_batch_norm_are_refused():
     assert "'b'" in f"{error.value} {getattr(error.value, '__notes__', '')}"
     with pytest.raises(ValueError, match="moving_mean.*GroupNormalization"):
         dp_sgd(r.normalized())
+    with pytest.raises(TypeError, match="dense and padded"):
+        dp_sgd(zoo.ZOO["ragged_and_sparse"]().wrap())
     with pytest.raises(TypeError, match="build_dp_sgd"):
         algorithms.dp_sgd_epsilons(tff.learning.algorithms.build_fed_sgd(r.linear()).initialize())

@@ -13,11 +13,13 @@ from tests.learning.regression import START, assert_close
 from tff_lite.learning import algorithms, models
 from tff_lite.learning.optimizers import build_sgdm
 
+SPEC = OrderedDict(temp=tf.TensorSpec([None]))
+
 
 class CountOver(models.VariableModel):
     """Counts the readings above its one weight."""
 
-    input_spec = OrderedDict(temp=tf.TensorSpec([None]))
+    input_spec = SPEC
     non_trainable_variables = ()
 
     def __init__(self):
@@ -64,7 +66,7 @@ def test_stateless_evaluation_takes_plain_lists_and_dictionaries():
 
 def test_local_evaluation():
     weights_type = models.weights_type_from_model(CountOver)
-    evaluate = tff.learning.build_local_evaluation(CountOver, weights_type, tff.to_type(CountOver.input_spec))
+    evaluate = tff.learning.build_local_evaluation(CountOver, weights_type, tff.to_type(SPEC))
 
     result = evaluate(incoming_model_weights=LIMIT, dataset=readings([1, 10, 2, 8], [6, 11]))
 

@@ -27,6 +27,7 @@ from tff_lite.learning.templates.records import all_records, refuse_repeats
 from tff_lite.types import ClientStates
 
 _NO_RECORDS_YET = np.int64(2**62)
+_RECORD_STRIDE = (0, 1_000_003)  # Keeps records' dropout seeds apart from those of later rounds.
 
 
 class PrivateTraining(LocalTraining):
@@ -113,7 +114,7 @@ class PrivateTraining(LocalTraining):
             lambda trainable, *example: self.gradients(weights._replace(trainable=trainable), *example)[0],
             weights.trainable,
             tf.nest.map_structure(lambda column: tf.gather(column, chosen), records),
-            subkey(key, "layers") + tf.stack([tf.zeros_like(chosen), chosen], 1),
+            subkey(key, "layers") + tf.expand_dims(chosen, 1) * _RECORD_STRIDE,
             shares,
             self._clip,
         )
@@ -228,7 +229,11 @@ def dp_sgd_noise_multiplier(
     noise = 0.0
     for size in sizes:  # The smallest nearly always needs the most.
         expected = min(size, batch_size)
-        run = {"rounds": rounds * math.ceil(epochs * (size / expected)), "population": size, "delta": delta}
+        run: dict[str, Any] = {
+            "rounds": rounds * math.ceil(epochs * (size / expected)),
+            "population": size,
+            "delta": delta,
+        }
         if PrivacyAccounting(noise, expected).epsilon(**run) > epsilon:
             noise = noise_multiplier_for(epsilon, clients_per_round=expected, **run)
     return noise

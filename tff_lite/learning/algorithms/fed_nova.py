@@ -39,7 +39,8 @@ class NormalizedTraining(LocalTraining):
         return super().start(visit)[0]._replace(carry=(state, (tf.zeros([1]),))), ()
 
     def descend(self, progress: Progress, gradients: Tensors, size: tf.Tensor, context: Any) -> Progress:
-        paced = progress._replace(carry=self._pacer.next(*progress.carry, (tf.ones([1]),)))
+        state, pace = progress.carry
+        paced = progress._replace(carry=self._pacer.next(state, pace, (tf.ones([1]),)))
         return super().descend(paced, gradients, size, context)
 
     def finish(self, visit: Visit, end: Progress) -> Outcome:

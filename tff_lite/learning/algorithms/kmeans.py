@@ -122,7 +122,8 @@ def _averaging(centroids_type: Any, counts_type: TensorType, scale: float) -> Fi
         at_server(counts_type), at_server(centroids_type), at_server((centroids_type, counts_type))
     )
     def next_fn(state: Value, weights: Value, update: Value) -> MeasuredProcessOutput:
-        return MeasuredProcessOutput(*mapped(average, state, weights, update), nothing())
+        counts, centroids = mapped(average, state, weights, update)
+        return MeasuredProcessOutput(counts, centroids, nothing())
 
     ones = np.ones(centroids_type.shape[0], np.float32)
     return FinalizerProcess(federated_computation(lambda: federated_value(ones, SERVER)), next_fn)

@@ -88,7 +88,7 @@ class _GradientApart(WrappingFactory):
             plain = [part for part, out in zip(parts, outputs, strict=True) if encoded_bytes(out[2]) is None]
             if len(plain) == 1:  # The other's encoder reports its own bytes alone.
                 measured[BYTES_KEY] = federated_sum(mapped(payload_size, *plain))
-            return states, ModelUpdate(*update, extras), measured
+            return states, ModelUpdate(update[0], update[1], extras), measured
 
         return lambda: (model.initialize(), gradient.initialize()), step
 

@@ -224,8 +224,8 @@ class _ClientWork:
 
 
 def _replaced(state: Value, **changes: Value) -> OrderedDict[str, Value]:
-    names = name_list(without_placements(state.type_signature))
-    return OrderedDict(zip(names, state, strict=True), **changes)
+    fields: Any = without_placements(state.type_signature)
+    return OrderedDict(zip(name_list(fields), state, strict=True), **changes)
 
 
 def _whole(update: Any) -> ModelUpdate:

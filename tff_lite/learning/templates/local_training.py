@@ -44,7 +44,7 @@ class TrainingOptions(TypedDict, total=False):
 class Visit(NamedTuple):
     """What a client begins a round with. `shared` comes from the server; `memory` is the client's own."""
 
-    weights: ModelWeights
+    weights: Any
     hparams: Any
     key: tf.Tensor
     shared: Any
@@ -81,7 +81,7 @@ class Outcome(NamedTuple):
 class Server(NamedTuple):
     """The server as the aggregate arrives. `used` counts the usable clients; it is 1 if that is private."""
 
-    weights: ModelWeights
+    weights: Any
     hparams: Any
     shared: Any
     used: tf.Tensor

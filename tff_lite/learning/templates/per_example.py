@@ -118,7 +118,8 @@ def clipped_sum(
 
 def _for_each(fn: Callable[[Any], Any], examples: Any, traced: Any) -> Any:
     """Vectorizes `fn`, unless it has loops, branches or variables: TensorFlow does not do those reliably."""
-    if not any(node.op in _NOT_VECTORIZED for node in all_nodes(traced.graph.as_graph_def())):
+    ops = {node.op for node in all_nodes(traced.graph.as_graph_def())}
+    if not ops & _NOT_VECTORIZED and not tf.executing_eagerly():
         return tf.vectorized_map(fn, examples, warn=False)
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
     return tf.map_fn(fn, examples, fn_output_signature=specs, parallel_iterations=1)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tff_lite.aggregators.tensors import asserted, leaves, map_leaves
 from tff_lite.frontend import Value, sequence_reduce, tf_computation
-from tff_lite.types import is_structure_of_tensors, structure_from_tensor_type_tree
+from tff_lite.types import contains, is_structure_of_tensors, structure_from_tensor_type_tree
 
 _MOST_COPIES = 0.05  # Real tables hold a few equal rows.
 
@@ -15,7 +15,11 @@ _MOST_COPIES = 0.05  # Real tables hold a few equal rows.
 def all_records(batches: Value) -> Value:
     """Joins an unplaced sequence of batches into one batch."""
     batch_type = batches.type_signature.element  # type: ignore[attr-defined]
-    if not is_structure_of_tensors(batch_type, lambda leaf: bool(leaf.shape) and None not in leaf.shape[1:]):
+    composite = tf.SparseTensor, tf.RaggedTensor
+    is_batch = is_structure_of_tensors(batch_type, _has_rows)
+    if not is_batch or contains(
+        batch_type, lambda part: getattr(part, "python_container", None) in composite
+    ):
         raise TypeError(
             f"Records must be batched, dense and padded to one shape, but a batch is {batch_type}."
         )
@@ -46,6 +50,10 @@ def all_records(batches: Value) -> Value:
         return map_leaves(lambda column: column[:total], records)
 
     return written(*sequence_reduce(batches, allocate(sequence_reduce(batches, np.int32(0), count)), write))
+
+
+def _has_rows(leaf: Any) -> bool:
+    return bool(leaf.shape) and None not in leaf.shape[1:]
 
 
 def refuse_repeats(records: Any) -> Any:
