@@ -1,6 +1,7 @@
 """Takes the thread pool's place with a Dask cluster: a pass is one graph of shards and merges."""
 
 import contextlib
+import itertools
 import threading
 import time
 import uuid
@@ -18,13 +19,13 @@ from tff_lite.compiler import Plan
 from tff_lite.compiler.staging import ClientPass
 from tff_lite.executors import cluster_worker
 from tff_lite.executors.protocol import Executor, Workers
-from tff_lite.executors.shards import Folded, Shard, merge_tree
+from tff_lite.executors.shards import Folded, Shard, Span, merge_tree
 from tff_lite.executors.shipping import Courier
-from tff_lite.executors.thread_pool import start_order
 from tff_lite.executors.values import client_label
 from tff_lite.ir import Leaves
 
 _POLL_SECONDS = 0.5
+_TASKS_FOR_A_THREAD = 2
 _couriers: weakref.WeakKeyDictionary[Any, Courier] = weakref.WeakKeyDictionary()
 
 
@@ -71,6 +72,8 @@ class DaskExecutor(Workers):
                 raise blamed from error.__cause__
             if isinstance(error, distributed.KilledWorker):
                 raise RuntimeError(_deadly_task(error.task, shards)) from error
+            if isinstance(error, OSError | distributed.CancelledError):
+                self._check_connected()
             raise
 
     def _graph(
@@ -80,24 +83,33 @@ class DaskExecutor(Workers):
         name = courier.send(client, client_pass)
         broadcast = DataNode(f"broadcast-{run}", courier.write_broadcast(client, client_pass, shared + zero))
 
-        def key(start: int, stop: int) -> tuple[str, int, int]:
-            return f"{'shard' if stop - start == 1 else 'merge'}-{run}", start, stop
+        def share(span: Span) -> float:
+            return sum(shard.share for shard in shards[slice(*span)])
 
-        tasks = [broadcast]
-        for index, shard in enumerate(shards):
-            arguments = name, run, broadcast.ref(), courier.write_shard(client, client_pass, shard)
+        # A small subtree is one task, which spares the scheduler its merges and the network their inputs.
+        most = 1 / (_TASKS_FOR_A_THREAD * max(1, sum(client.nthreads().values())))
+        pairs = {(left[0], right[1]): (left, right) for left, right in merge_tree(0, len(shards))}
+        merges = {span: pair for span, pair in pairs.items() if share(span) > most}
+        root = 0, len(shards)
+
+        def key(span: Span) -> tuple[str, int, int]:
+            return f"{'merge' if span in merges else 'fold'}-{run}", *span
+
+        tasks, priorities = [broadcast], {}
+        for span in root, *itertools.chain(*merges.values()):
+            if span in merges:
+                sides = (TaskRef(key(side)) for side in merges[span])
+                tasks.append(Task(key(span), cluster_worker.merge, name, broadcast.ref(), *sides))
+                continue
+            pickled = [courier.write_shard(client, client_pass, shard) for shard in shards[slice(*span)]]
             # A data producer goes to any free worker. Other tasks crowd where their inputs already are.
             tasks.append(
-                Task(key(index, index + 1), cluster_worker.fold_shard, *arguments, _data_producer=True)
+                Task(key(span), cluster_worker.fold, name, run, broadcast.ref(), pickled, _data_producer=True)
             )
-        for left, right in merge_tree(0, len(shards)):
-            sides = TaskRef(key(*left)), TaskRef(key(*right))
-            tasks.append(Task(key(left[0], right[1]), cluster_worker.merge, name, broadcast.ref(), *sides))
-        order = start_order(shards, zero, sum(client.nthreads().values()))
-        priorities = {key(index, index + 1): -rank for rank, index in enumerate(order, 1)}
-        annotations = {"priority": ({task.key: 0 for task in tasks} | priorities).get}
+            priorities[key(span)] = share(span) - 2  # Merges come first, as they free memory.
+        annotations = {"priority": ({task.key: 0.0 for task in tasks} | priorities).get}
         layer = MaterializedLayer({task.key: task for task in tasks}, annotations=annotations)
-        return HighLevelGraph({run: layer}, {run: set()}), key(0, len(shards))
+        return HighLevelGraph({run: layer}, {run: set()}), key(root)
 
     def _result(self, future: Any) -> Folded:
         while not future.done():

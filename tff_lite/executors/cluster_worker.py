@@ -1,20 +1,24 @@
 """What a Dask cluster runs. The scheduler imports this too, so TensorFlow waits for the first task."""
 
+import collections
+import ctypes
 import functools
 import importlib.metadata
 import os
 import pickle
+import platform
 import sys
 import threading
-import weakref
 from typing import Any
 
 import distributed
 
 import tff_lite
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _loading = threading.RLock()
-_running: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # Invocations, and their pass.
+_running: dict[Any, str] = {}  # Each task's invocation, and the run of a pass that it belongs to.
+_stopped: collections.deque[str] = collections.deque(maxlen=16)  # For their tasks that are yet to start.
 
 
 class Parcel(distributed.WorkerPlugin):
@@ -41,12 +45,17 @@ class Janitor(distributed.SchedulerPlugin):
     def remove_client(self, scheduler: Any, client: str) -> None:
         for name in list(scheduler.worker_plugins):
             if name.startswith(f"{client}/"):
-                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+                # A cluster often closes with its driver, and closing workers log errors if asked too.
+                scheduler.loop.call_later(2, scheduler.unregister_worker_plugin, None, name)
 
 
 def fetch(name: str) -> Any:
+    worker = distributed.get_worker()
+    parcel = worker.plugins.get(name)
+    if parcel is None and worker.status is distributed.Status.closing:  # It has dropped its plugins.
+        raise distributed.Reschedule
     with _loading:
-        return distributed.get_worker().plugins[name].content
+        return parcel.content
 
 
 def setup() -> dict[str, Any]:
@@ -71,43 +80,65 @@ class ShardError(Exception):
     """Carries an error and its `client` home; TensorFlow's errors drop their attributes when pickled."""
 
 
-def fold_shard(pass_name: str, run: str, broadcast: list[Any], pickled_shard: bytes) -> Any:
+def fold(pass_name: str, run: str, broadcast: list[Any], pickled_shards: list[bytes]) -> Any:
+    """Folds one subtree's shards in turn, and merges them as any other executor would."""
     client_pass = fetch(pass_name)
-    from tff_lite.executors import invocation, shipping
+    from tff_lite.executors import invocation, shards, shipping
 
-    shared, zero = shipping.read_broadcast(client_pass, broadcast)
-    executor = _executor()
+    executor, merged = _executor(), dict[shards.Span, shards.Folded]()
+    shared, zero = map(executor.to_device, shipping.read_broadcast(client_pass, broadcast))
+
+    def result(span: shards.Span) -> shards.Folded:
+        if span in merged:
+            return merged.pop(span)
+        return executor.fold_shard(client_pass, shared, zero, pickle.loads(pickled_shards[span[0]]))
+
     with invocation.Invocation().active() as current:
         _running[current] = run
         try:
-            placed = executor.to_device(shared), executor.to_device(zero)
-            folded = executor.fold_shard(client_pass, *placed, pickle.loads(pickled_shard))
+            if run in _stopped:
+                stop(run)
+            for left, right in shards.merge_tree(0, len(pickled_shards)):
+                merged[left[0], right[1]] = executor.merge(client_pass, shared, result(left), result(right))
+            folded = result((0, len(pickled_shards)))
         except Exception as error:
             if hasattr(error, "client"):
                 raise ShardError(error, error.client) from error
             raise
-    return shipping.portable_result(client_pass, folded._replace(partial=executor.to_host(folded.partial)))
+        finally:
+            del _running[current]
+    return _sendable(client_pass, folded)
 
 
 def merge(pass_name: str, broadcast: list[Any], left: Any, right: Any) -> Any:
     client_pass = fetch(pass_name)
-    from tff_lite.executors import eager, shipping
+    from tff_lite.executors import shipping
 
     shared, _ = shipping.read_broadcast(client_pass, broadcast)
-    return shipping.portable_result(
-        client_pass, eager.EagerExecutor().merge(client_pass, shared, left, right)
-    )
+    return _sendable(client_pass, _executor().merge(client_pass, shared, left, right))
 
 
 def stop(run: str) -> None:
     """Dask cannot interrupt a task that has started, but our graphs watch a flag."""
-    for reference in _running.keyrefs():
-        if (current := reference()) is not None and _running[current] == run:
+    _stopped.append(run)
+    for current, its_run in _running.copy().items():
+        if its_run == run:
             current.running[...] = False
+
+
+def _sendable(client_pass: Any, folded: Any) -> Any:
+    from tff_lite.executors import shipping
+
+    return shipping.portable_result(client_pass, folded._replace(partial=_executor().to_host(folded.partial)))
 
 
 @functools.cache
 def _executor() -> Any:
     from tff_lite.executors import devices
 
+    # Under Dask's default, glibc maps fresh pages for every tensor, which slows training by a fifth.
+    # These are the limits that glibc would reach if it were left alone.
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
     return devices.client_executors(devices.default_devices())[0]
