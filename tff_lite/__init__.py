@@ -4,6 +4,8 @@ import os
 
 import lazy_loader
 
+from tff_lite.missing_names import advise_in_module
+
 __version__ = "0.1.0"
 
 # TensorFlow reads these once, as it starts. The first lets each of our sessions have a thread pool
@@ -14,3 +16,4 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 # Names load on first use, so the command's --help does not wait for TensorFlow.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+advise_in_module(__name__)

@@ -51,4 +51,7 @@ from tff_lite.ir.traversal import (
     transform_preorder,
 )
 from tff_lite.local.operators import leafwise
+from tff_lite.missing_names import advise_in_module
 from tff_lite.types.schema import FormatError
+
+advise_in_module(__name__)

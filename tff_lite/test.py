@@ -8,6 +8,7 @@ import numpy as np
 from tff_lite import types
 from tff_lite.ir.intrinsics import Flow
 from tff_lite.ir.traversal import called_intrinsics
+from tff_lite.missing_names import advise_in_module
 from tff_lite.types import Type
 
 
@@ -43,9 +44,8 @@ def _assert_aggregation(computation: Any, flow: Flow, expected: bool) -> None:
     )
     if bool(found) != expected:
         kind = "secure" if flow is Flow.SECURELY_TO_SERVER else "unsecure"
-        raise AssertionError(
-            f"Expected {'some' if expected else 'no'} {kind} aggregation, but found {', '.join(found) or 'none'}."
-        )
+        amount, names = "some" if expected else "no", ", ".join(found) or "none"
+        raise AssertionError(f"Expected {amount} {kind} aggregation, but found {names}.")
 
 
 def assert_contains_secure_aggregation(computation: Any) -> None:
@@ -73,3 +73,6 @@ def zero_argument(found: Type | None) -> Any:
         return np.zeros([size or 0 for size in leaf.shape or ()], leaf.dtype)[()]
 
     return None if found is None else types.build_as(found, zero)
+
+
+advise_in_module(__name__)

@@ -29,6 +29,7 @@ from tff_lite.frontend import (
     federated_secure_modular_sum,
 )
 from tff_lite.ir import intrinsics
+from tff_lite.missing_names import advise_in_module
 from tff_lite.types import (
     CLIENTS,
     SERVER,
@@ -225,3 +226,6 @@ def check_computation_compatible_with_map_reduce_form(computation: ConcreteCompu
 def get_state_initialization_computation(initialize: ConcreteComputation) -> ConcreteComputation:
     """A process's `initialize` as one graph with no placements."""
     return ConcreteComputation(strip_placement(initialize.node)[0], "initialize")
+
+
+advise_in_module(__name__)

@@ -6,6 +6,7 @@ from tff_lite.frontend.contexts import (
     set_dask_execution_context,
     set_local_execution_context,
 )
+from tff_lite.missing_names import advise_in_module
 
 __all__ = [
     "dask_execution_context",
@@ -13,3 +14,5 @@ __all__ = [
     "set_dask_execution_context",
     "set_local_execution_context",
 ]
+
+advise_in_module(__name__)

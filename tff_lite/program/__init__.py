@@ -1,5 +1,6 @@
 """Managers that save a program's state and release its results. As in TFF, their methods are async."""
 
+from tff_lite.missing_names import advise_in_module
 from tff_lite.program.file_releases import (
     CSVFileReleaseManager,
     CSVKeyFieldnameNotFoundError,
@@ -23,3 +24,5 @@ from tff_lite.program.states import (
     ProgramStateManager,
     ProgramStateNotFoundError,
 )
+
+advise_in_module(__name__)

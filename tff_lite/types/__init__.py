@@ -1,5 +1,6 @@
 """Types, their relations, and the conversion of Python values to and from them."""
 
+from tff_lite.missing_names import advise_in_module
 from tff_lite.types.analysis import (
     at_clients,
     at_server,
@@ -64,3 +65,5 @@ from tff_lite.types.values import (
 
 tensorflow_to_type = to_type
 type_from_tensors = infer_type
+
+advise_in_module(__name__)

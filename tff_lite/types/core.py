@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.missing_names import advising
 from tff_lite.types import structure
 from tff_lite.types.containers import container_of, fields_of
 from tff_lite.types.errors import TypeNotAssignableError, TypesNotEquivalentError, TypesNotIdenticalError
@@ -28,6 +29,7 @@ class Placement(enum.Enum):
 CLIENTS, SERVER = Placement.CLIENTS, Placement.SERVER
 
 
+@advising
 class Type:
     """An immutable type. `==` means identical: Python containers count."""
 

@@ -22,3 +22,6 @@ from tff_lite.learning.algorithms.mime import (
     build_weighted_mime_lite,
 )
 from tff_lite.learning.algorithms.scaffold import build_scaffold
+from tff_lite.missing_names import advise_in_module
+
+advise_in_module(__name__)

@@ -6,6 +6,7 @@ from tff_lite.learning.models.interface import Forward, Model, ModelWeights
 from tff_lite.learning.models.keras_model import from_keras_model
 from tff_lite.learning.models.saving import load, load_functional_model, save, save_functional_model
 from tff_lite.learning.models.variable_model import BatchOutput, VariableModel
+from tff_lite.missing_names import advise_in_module
 
 __all__ = [
     "BatchOutput",
@@ -24,3 +25,5 @@ __all__ = [
     "save_functional_model",
     "weights_type_from_model",
 ]
+
+advise_in_module(__name__)

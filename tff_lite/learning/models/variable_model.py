@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tff_lite.learning.models.interface import Model, ModelWeights, fresh_seed
+from tff_lite.missing_names import advising
 from tff_lite.types import structure
 
 
@@ -19,6 +20,7 @@ class BatchOutput(NamedTuple):
     num_examples: Any = None
 
 
+@advising
 class VariableModel(abc.ABC):
     """Subclass this to write a model with `tf.Variable`s. Each client works on its own copies.
 

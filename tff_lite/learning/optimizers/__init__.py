@@ -16,6 +16,7 @@ from tff_lite.learning.optimizers.interface import (
     handle_indexed_slices_gradients,
 )
 from tff_lite.learning.optimizers.schedules import split_schedule
+from tff_lite.missing_names import advise_in_module
 
 __all__ = [
     "LEARNING_RATE_KEY",
@@ -32,3 +33,5 @@ __all__ = [
     "schedule_learning_rate",
     "split_schedule",
 ]
+
+advise_in_module(__name__)

@@ -26,3 +26,6 @@ from tff_lite.learning.templates.processes import (
     LearningProcessOutput,
     ModelUpdate,
 )
+from tff_lite.missing_names import advise_in_module
+
+advise_in_module(__name__)

@@ -20,6 +20,7 @@ from tff_lite.learning.models import Forward, ModelWeights, as_model
 from tff_lite.learning.optimizers import as_optimizer, split_schedule
 from tff_lite.learning.optimizers.interface import subtract
 from tff_lite.learning.templates.weight_split import WeightSplit
+from tff_lite.missing_names import advice_for
 
 Tensors = tuple[Any, ...]
 UpdateHook = Callable[[tf.Tensor, Any, tf.Tensor], tuple[Any, Any]]
@@ -104,7 +105,11 @@ class LocalTraining:
         seed: int | None = None,
         update_hook: UpdateHook | None = None,
         local_layers: Any = (),
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            advice = advice_for("TrainingOptions", name) or "Check its spelling."
+            raise TypeError(f"This algorithm takes no argument `{name}`. {advice}")
         if update_hook is not None and not callable(update_hook):
             raise TypeError(f"`update_hook` must be a function, but got {update_hook!r}.")
         self.model, self.update_hook = as_model(model_fn), update_hook

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from tff_lite.frontend import ConcreteComputation, Value, federated_computation
+from tff_lite.missing_names import advising
 from tff_lite.templates import IterativeProcess, errors
 from tff_lite.templates.processes import PlacedProcess
 from tff_lite.types import CLIENTS, SERVER, StructType, structure
@@ -29,6 +30,7 @@ class ModelUpdate(NamedTuple):
     extras: Any = ()
 
 
+@advising
 class LearningAlgorithmState(NamedTuple):
     global_model_weights: Any
     distributor: Any
