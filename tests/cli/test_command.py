@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tff_lite.cli import models
 from tff_lite.cli.main import main
+from tff_lite.simulation.baselines.shakespeare import CharacterAccuracy
 
 TABLE = ["--client", "hospital", "--label", "outcome"]
 MAIN = "import sys; from tff_lite.cli.main import main; sys.exit(main())"
@@ -138,6 +140,17 @@ def test_arrays_train_a_saved_model(command):
 
     assert pooled("runs/data-1/clients.csv", "accuracy") > 0.9
     assert keras.saving.load_model("runs/data-1/model.keras").optimizer.momentum == 0.5
+
+
+def test_a_model_with_one_of_our_metrics_loads_with_keras_alone(tmp_path):
+    model = keras.Sequential([keras.Input((2, 3)), keras.layers.Dense(90)])
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=[CharacterAccuracy()])
+
+    models.save(model, None, tmp_path / "model.keras")
+
+    assert b"tff_lite" not in (tmp_path / "model.keras").read_bytes()
+    assert keras.saving.load_model(tmp_path / "model.keras").compiled
+    assert model.get_compile_config()["metrics"][0]["class_name"] == "CharacterAccuracy"
 
 
 def test_a_private_run_on_a_table_releases_only_what_has_noise(command):

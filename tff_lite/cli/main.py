@@ -29,8 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except expected as error:
         if arguments.traceback:
             raise
-        is_system_error = isinstance(error, OSError) and error.strerror
-        say("error", ": ".join(filter(None, [error.filename, error.strerror])) if is_system_error else error)
+        if isinstance(error, OSError) and error.strerror:
+            say("error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+        else:
+            say("error", error)
         return 1
     except KeyboardInterrupt as interruption:
         print("\nInterrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
@@ -42,7 +44,8 @@ def _say(arguments: argparse.Namespace, kind: str, message: Any) -> None:
     """The library names its arguments in backticks. Here they are flags."""
 
     def as_flag(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')}" if match[1] in arguments and match[1] != "data" else match[0]
+        name = "image_size" if match[1] == "size" else match[1]
+        return f"--{name.replace('_', '-')}" if name in arguments and name != "data" else match[0]
 
     text = re.sub(r"`(?:privacy\.|optimizer\.|algorithm_options\.)?(\w+)`", as_flag, str(message))
     print(f"tff-lite: {kind}: {text}", file=sys.stderr)

@@ -50,6 +50,10 @@ def load(arguments: argparse.Namespace) -> tuple[keras.Model | None, Any]:
 
 def save(model: keras.Model, preprocessing: Any, path: Path) -> None:
     """A table's model takes raw columns. Its archive also describes them, in a file that Keras ignores."""
+    compiled = model._compile_config.config
+    if isinstance(metrics := compiled["metrics"], list):  # One of ours would make the file need tff_lite.
+        standard = [metric for metric in metrics if not type(metric).__module__.startswith("tff_lite")]
+        model.compile(**compiled | {"metrics": standard})
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)  # Or Keras warns of missing slots as it loads.
     with replacing(path) as partial:
@@ -57,6 +61,7 @@ def save(model: keras.Model, preprocessing: Any, path: Path) -> None:
         if preprocessing:
             with zipfile.ZipFile(partial, "a") as archive:
                 archive.writestr(_PREPROCESSING, json.dumps(preprocessing.get_config(), indent=1))
+    model.compile(**compiled)
 
 
 def built_in(arguments: argparse.Namespace, task: Task, *, may_read_labels: bool) -> keras.Model:
@@ -77,9 +82,7 @@ def built_in(arguments: argparse.Namespace, task: Task, *, may_read_labels: bool
         raise ValueError(
             "A private run cannot fit its model to the labels. State their classes, or give a saved `model`."
         )
-    labels = np.concatenate(
-        [data.arrays(client)[1] for data in (task.train, task.test or ()) for client in data]
-    )
+    labels = np.concatenate([_labels(data) for data in (task.train, task.test) if data])
     if labels.size != len(labels) or labels.dtype.kind not in "biuf":
         raise ValueError("The built-in models predict one number or class. Give a saved `model`.")
     if kind == "classification" or (kind is None and labels.dtype.kind != "f"):
@@ -88,13 +91,17 @@ def built_in(arguments: argparse.Namespace, task: Task, *, may_read_labels: bool
                 "Classes must be whole numbers from 0. In a table, list the label in `text` instead."
             )
         return _classifier(name, task, int(labels.max()) + 1)
-    labels = np.concatenate([task.train.arrays(client)[1] for client in task.train])
+    labels = _labels(task.train)
     mean, deviation = float(labels.mean(dtype=float)), float(labels.std(dtype=float)) or 1.0
     model = _network(name, task, layers.Dense(1), layers.Rescaling(deviation, mean))
     rate = tasks.setting(arguments, "learning_rate") / 2  # A squared error's gradient is twice the error.
     optimizer = keras.optimizers.SGD(rate, global_clipnorm=5.0)  # Many alike columns would make it diverge.
     model.compile(optimizer, "mse", loss_weights=deviation**-2, metrics=["mae"])
     return model
+
+
+def _labels(data: Any) -> np.ndarray:
+    return np.concatenate([data.arrays(client)[1] for client in data])
 
 
 def _classifier(name: str, task: Task, classes: int) -> keras.Model:

@@ -3,14 +3,13 @@
 import argparse
 import dataclasses
 import difflib
-import functools
 import json
+import operator
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from tff_lite.cli.arguments import DATA_SETS, READ_OPTIONS
 from tff_lite.simulation import baselines, datasets
@@ -18,11 +17,11 @@ from tff_lite.simulation.datasets.client_data import ClientData
 
 _DEFAULTS = {
     "model": "mlp",
-    "rounds": 30,
+    "rounds": 50,
     "clients_per_round": 100,  # At most.
     "local_epochs": 1,
     "batch_size": 32,
-    "learning_rate": 0.05,
+    "learning_rate": 0.1,
     "server_momentum": 0.0,
     "validation_freq": 1,
 }
@@ -193,8 +192,5 @@ def _arrays(path: Path, arguments: argparse.Namespace) -> ClientData:
         raise ValueError(
             f"{path} has the arrays {list(spec)}, but needs one input, and one that `label` names."
         )
-    return data.map_arrays(functools.partial(_pair, *(spec.keys() - {label}), label))
-
-
-def _pair(x: str, y: str, arrays: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return arrays[x], arrays[y]
+    [features] = spec.keys() - {label}
+    return data.map_arrays(operator.itemgetter(features, label))

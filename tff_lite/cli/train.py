@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -164,7 +164,7 @@ def _algorithm_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _aggregator(name: str) -> Any:
-    return {
+    makers: dict[str, Callable[[], Any]] = {
         "mean": lambda: None,
         "robust": learning.robust_aggregator,
         "compressed": learning.compression_aggregator,
@@ -172,4 +172,5 @@ def _aggregator(name: str) -> Any:
         "median": aggregators.MedianFactory,
         "trimmed_mean": aggregators.TrimmedMeanFactory,
         "krum": lambda: aggregators.KrumFactory(num_byzantine=1),
-    }[name]()
+    }
+    return makers[name]()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tff_lite.frontend import Value, federated_computation, federated_map
+from tff_lite.frontend import federated_computation, federated_map
 from tff_lite.learning.templates import LearningProcess
 from tff_lite.templates import IterativeProcess
 from tff_lite.types import (
@@ -51,7 +51,7 @@ def compose_dataset_computation_with_computation(dataset_computation: Any, compu
         fields[path[0]] = fields[path[0]][0], with_ids(found[path[0]], path[1:])
         return struct_type(fields, found.python_container)
 
-    def with_datasets(value: Value, path: Path) -> Any:
+    def with_datasets(value: Any, path: Path) -> Any:
         if not path:
             return federated_map(dataset_computation, value)
         names = (name for name, _ in iter_elements(value.type_signature))

@@ -174,10 +174,7 @@ def _train(
     sinks: list[Callable[[Row], None]],
     verbose: bool,
 ) -> None:
-    shown = recipe.metric_names[:2]
-    progress = Progress(
-        run.latest.round, rounds, [*shown, *(f"val_{name}" for name in shown), "epsilon"], verbose
-    )
+    progress = Progress(run.latest.round, rounds, recipe.metric_names, verbose)
     try:
         for row in run.rounds(rounds, checkpoint_every):
             for sink in *sinks, progress.update:

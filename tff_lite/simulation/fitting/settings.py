@@ -4,7 +4,7 @@ import enum
 import functools
 import hashlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -15,7 +15,8 @@ from tff_lite.ir.nodes import CompiledComputation
 from tff_lite.ir.traversal import walk
 from tff_lite.types import Type
 
-_DEEPEST = 12
+_DEEPEST = 24
+_SETTINGS_MODULES = ("tff_lite.aggregators", "tensorflow_model_optimization")
 _UNSTABLE_KEYS = ("name", "shared_object_id", "function", "jit_compile")  # They differ from build to build.
 
 
@@ -36,9 +37,9 @@ def describe_model(model: keras.Model) -> dict[str, Any]:
     }
 
 
-def describe(value: Any, depth: int = 0) -> Any:
+def describe(value: Any, within: tuple[Any, ...] = ()) -> Any:
     """An object is its class and configuration. A function is its name, constants and closure."""
-    inner = functools.partial(describe, depth=depth + 1)
+    inner = functools.partial(describe, within=(*within, value))
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, float | np.number):
@@ -49,10 +50,10 @@ def describe(value: Any, depth: int = 0) -> Any:
         return str(value)
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__
-    if depth > _DEEPEST:
+    if len(within) > _DEEPEST or any(value is outer for outer in within):
         return type(value).__name__
     if isinstance(value, Mapping):
-        return {str(key).lstrip("_"): inner(item) for key, item in value.items() if key not in _UNSTABLE_KEYS}
+        return _fields(value, inner)
     if isinstance(value, list | tuple):
         return list(map(inner, value))
     if isinstance(value, functools.partial):
@@ -64,13 +65,17 @@ def describe(value: Any, depth: int = 0) -> Any:
         return _constants(value)
     if isinstance(value, Type):
         return str(value)
-    return {"kind": type(value).__name__, **describe(_configuration(value), depth)}
+    return {"kind": type(value).__name__, **_fields(_configuration(value), inner)}
+
+
+def _fields(fields: Mapping[Any, Any], inner: Callable[[Any], Any]) -> dict[str, Any]:
+    return {str(key).lstrip("_"): inner(item) for key, item in fields.items() if key not in _UNSTABLE_KEYS}
 
 
 def _is_setting(item: Any) -> bool:
     """Of the rest of a closure, much is data or changes as a run goes."""
     parts = item if isinstance(item, list | tuple) else [item]
-    is_ours = any(type(part).__module__.startswith("tff_lite.aggregators") for part in parts)
+    is_ours = any(type(part).__module__.startswith(_SETTINGS_MODULES) for part in parts)
     return is_ours or isinstance(item, int | float) or inspect.isfunction(item)
 
 
