@@ -1,12 +1,21 @@
 """Groups steps, by what they depend on, into as few passes over the clients as there can be."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tff_lite.compiler.steps import Aggregate, Collective, Local, Routine, Step, Var, undefined
+from tff_lite.compiler.steps import (
+    Aggregate,
+    Collective,
+    Local,
+    ReduceSequence,
+    Routine,
+    Step,
+    Var,
+    undefined,
+)
 from tff_lite.local.packing import is_regular
 
 
@@ -43,6 +52,13 @@ class ClientPass:
     def columns(self) -> list[Var]:
         """What each client already has."""
         return [var for var in self._reads if var.at_clients]
+
+    @cached_property
+    def folded_once(self) -> set[Var]:
+        """The sequences that are read to the end, and only once, so that reading ahead changes nothing."""
+        reads = Counter(var for step in (*self.steps, *self.aggregates) for var in step.reads)
+        folded = (step.inputs[0] for step in self.steps if isinstance(step, ReduceSequence))
+        return {var for var in folded if reads[var] == 1}
 
     @cached_property
     def kept_values_stack(self) -> bool:

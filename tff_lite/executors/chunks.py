@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+import tensorflow as tf
+
 from tff_lite import types
 from tff_lite.compiler.staging import ClientPass
-from tff_lite.executors.invocation import blame
+from tff_lite.executors.invocation import blame, plain_errors
 from tff_lite.executors.shards import Shard
 from tff_lite.ir import Leaves
 from tff_lite.local import packing
+from tff_lite.local.draining import drained
 from tff_lite.local.packing import is_regular
 from tff_lite.local.sequences import open_sequence
 
@@ -39,7 +42,7 @@ def chunks(client_pass: ClientPass, shard: Shard) -> Iterator[tuple[int, int, li
     first, size, keys, opened = 0, 0, None, []  # type: ignore[var-annotated]
     for index, client_id in enumerate(shard.ids):
         try:
-            leaves = [open_sequence(shard.columns[column][index]) for column in varying]
+            leaves = [_open(client_pass, column, shard.columns[column][index]) for column in varying]
         except Exception as error:
             raise blame(error, client_id, shard.start + index) from error
         new_keys, sizes = zip(*map(packing.measure, leaves), strict=True)
@@ -49,3 +52,12 @@ def chunks(client_pass: ClientPass, shard: Shard) -> Iterator[tuple[int, int, li
         keys, size = new_keys, size + sum(sizes)
         opened.append(leaves)
     yield chunk(first, len(shard.ids), opened)
+
+
+def _open(client_pass: ClientPass, column: int, leaf: Any) -> Any:
+    opened, var = open_sequence(leaf), client_pass.columns[column]
+    if isinstance(opened, tf.data.Dataset) and var in client_pass.folded_once:
+        assert isinstance(var.type, types.SequenceType)
+        with plain_errors():
+            return drained(opened, var.type)
+    return opened

@@ -122,9 +122,18 @@ class DatasetLayout:
     def reader(self, tensors: Tensors, leaf: Any) -> Reader:
         def read(client: tf.Tensor) -> GraphSequence:
             dataset = tf.data.experimental.from_variant(_take(tensors[0], client), self.element_spec)
-            return GraphSequence.of_dataset(dataset, leaf.element)
+            return GraphSequence.of_dataset(dataset.with_options(_as_it_is()), leaf.element)
 
         return read
+
+
+def _as_it_is() -> tf.data.Options:
+    """Tuning a pipeline takes longer than reading a small client, and other clients keep the cores busy."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    return options
 
 
 Layout = TensorLayout | RowsLayout | DatasetLayout
