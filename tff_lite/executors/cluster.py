@@ -130,13 +130,15 @@ class DaskExecutor(Workers):
 
     def _wait_for_a_worker(self) -> None:
         deadline = time.monotonic() + self._timeout
-        while self._check_connected() or not self._client.nthreads():
+        self._check_connected()
+        while not self._client.nthreads():
             if time.monotonic() > deadline:
                 raise ConnectionError(
                     f"The Dask cluster at {self._address} has had no workers for {self._timeout:g} s. "
                     f"Start some with `dask worker {self._address}`, or raise `timeout`."
                 )
             time.sleep(_POLL_SECONDS / 5)
+            self._check_connected()
 
     def _check_setups(self) -> None:
         try:

@@ -54,6 +54,10 @@ def fetch(name: str) -> Any:
     parcel = worker.plugins.get(name)
     if parcel is None and worker.status is distributed.Status.closing:  # It has dropped its plugins.
         raise distributed.Reschedule
+    if parcel is None:
+        raise ConnectionError(
+            "The cluster lost touch with this Dask client, and dropped its data. Make a new one."
+        )
     with _loading:
         return parcel.content
 

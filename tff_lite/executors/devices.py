@@ -90,10 +90,11 @@ class DeviceExecutor(EagerExecutor):
         key = Lockstep, self._xla, self._stack_clients
         if key not in client_pass.runners:
             split = split_at_loop(client_pass)
-            client_pass.runners.setdefault(key, split and (split, Lockstep(split.loop, *key[1:])))
-        split, lockstep = client_pass.runners[key] or (None, None)
-        if lockstep is None or not lockstep.is_useful:
+            found = split and Lockstep(split.loop, self._xla, self._stack_clients)
+            client_pass.runners.setdefault(key, (split, found) if found and found.is_useful else None)
+        if client_pass.runners[key] is None:
             return self._fold_plainly(client_pass, shared, zero, shard)
+        split, lockstep = client_pass.runners[key]
         folded = Folded(zero, [[] for _ in client_pass.kept], 0)
         for offset, count, columns in chunks(client_pass, shard):
             for first in range(0, count, lockstep.most_clients):

@@ -106,7 +106,7 @@ class Lockstep:
 
         def value(var: Var, is_stacked: bool) -> Any:
             if var.at_clients:
-                return tf.gather(own[var] if tf.is_tensor(own[var]) else np.stack(own[var]), client_in)
+                return tf.gather(packing.TensorLayout().pack(own[var])[0], client_in)
             one = tf.convert_to_tensor(shared.get(var, var.constant), leaf_spec(var.type).dtype)
             return tf.repeat(one[None], lanes, 0) if is_stacked else one
 

@@ -1,5 +1,6 @@
 """Pickles a pass and its inputs for a cluster's workers, sending what is large and lasting only once."""
 
+import contextlib
 import dataclasses
 import io
 import pickle
@@ -40,7 +41,8 @@ class Courier:
         """Returns the name by which workers `fetch` the object."""
         with self._lock:
             while self._dropped:
-                client.unregister_worker_plugin(self._dropped.pop())
+                with contextlib.suppress(OSError):  # A worker that has died holds nothing.
+                    client.unregister_worker_plugin(self._dropped.pop())
             if id(lasting) not in self._names:
                 name = f"{client.id}/{uuid.uuid4().hex}"
                 parcel = cluster_worker.Parcel(self.dumps(client, lasting), cluster_worker.setup())
