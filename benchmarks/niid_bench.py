@@ -39,7 +39,8 @@ def accuracy_by_round(name: str, alpha: float | None) -> list[float]:
         state, _ = process.next(state, [train[client] for client in train.client_ids])
         scores = evaluate(process.get_model_weights(state), [test[client] for client in test.client_ids])
         history.append(float(scores["eval"]["accuracy"]))
-        print(f"{name}, round {round_num}: {history[-1]:.2%} after {time.perf_counter() - start:.0f} s", flush=True)
+        seconds = time.perf_counter() - start
+        print(f"{name}, round {round_num}: {history[-1]:.2%} after {seconds:.0f} s", flush=True)
     return history
 
 

@@ -96,7 +96,8 @@ class _Round:
             getattr(part, "placement", None) for part in parameter
         ] != [SERVER, CLIENTS]:
             raise TypeError(
-                f"A form takes one value at SERVER and one at CLIENTS, but this computation takes {parameter}."
+                "A form takes one value at SERVER and one at CLIENTS, but this computation takes "
+                f"{parameter}."
             )
         self.program = normalize(
             reduce_all(computation.node, keep=intrinsics.SECURE_SUMS), keep=intrinsics.SECURE_SUMS
@@ -181,7 +182,7 @@ def get_map_reduce_form_for_computation(computation: ConcreteComputation) -> Map
         whole.piece("zero", None, [], merged.partial, merged.client_pass.zero),
         *map(ConcreteComputation, (merged.accumulate(), merged.merge(whole.cutter), merged.report)),
         *(whole.piece("bound", None, [], flat_type(bound), bound) for bound in bounds),
-        update=whole.piece(
+        whole.piece(
             "update",
             StructType([whole.server_type, received_type]),
             whole.server + received_vars,

@@ -47,7 +47,8 @@ class Cutter:
         needed = live_steps(self._steps, outputs, given)
         if any(step in self._used and _may_be_random(step) for step in needed):
             raise ValueError(
-                "A random value is used on both sides of the cut, and would be drawn twice. Keep a seed in the state instead."
+                "A random value is used on both sides of the cut, and would be drawn twice. Keep a seed in "
+                "the state instead."
             )
         self._used.update(needed)
         return needed
@@ -58,8 +59,8 @@ class Cutter:
         routine = Routine(given, self.steps_for(outputs, given), outputs)
         if varying(routine.captures) or not all(isinstance(step, steps.Local) for step in routine.steps):
             raise ValueError(
-                f"This computation does not fit the form: its `{name}` would need values from elsewhere. A form "
-                "has one broadcast, then at most one round of aggregates, and keeps no client's value or state."
+                f"This computation does not fit the form: its `{name}` would need values from elsewhere. "
+                "A form has one broadcast, then one round of aggregates, and keeps no client's value."
             )
         return to_graph(name, routine, parameter, result)
 

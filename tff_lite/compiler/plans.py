@@ -14,7 +14,7 @@ from tff_lite.compiler.steps import Routine, Var
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Stages that turn `program.parameters` into `program.results`. The same `source` always gives the same stages."""
+    """Stages that turn `program.parameters` into `program.results`."""
 
     source: ir.Node
     program: Routine
@@ -26,7 +26,8 @@ class Plan:
 
     def __str__(self) -> str:
         count, kept = len(self.passes), sum(len(client_pass.kept) for client_pass in self.passes)
-        summary = f"{count} pass{'es' * (count != 1)} over the clients, keeping {kept or 'no'} client value{'s' * (kept != 1)}."
+        passes, values = "pass" + "es" * (count != 1), "value" + "s" * (kept != 1)
+        summary = f"{count} {passes} over the clients, keeping {kept or 'no'} client {values}."
         return "\n".join([summary, *(line for stage in self.stages for line in self._describe(stage))])
 
     def _describe(self, stage: Stage) -> Iterator[str]:

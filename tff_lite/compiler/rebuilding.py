@@ -28,7 +28,7 @@ class Rebuilder:
 
     def define(self, variables: Sequence[Var], value: Node) -> None:
         """Makes `variables` stand for the leaves of `value`."""
-        leaves = []
+        leaves: list[Node] = []
         for part in ir.select_parts(self._bindings.bind(value)):
             found = part.type_signature
             if isinstance(found, FederatedType):

@@ -130,7 +130,8 @@ def as_function_of_federated_subparameters(function: Node, paths: Sequence[Path]
     }
     if len(placements) != 1 or None in placements:
         raise ValueError(
-            f"The paths must lead to values at one placement, but lead to {StructType([found for found, _ in parts])}."
+            "The paths must lead to values at one placement, but lead to "
+            f"{StructType([found for found, _ in parts])}."
         )
     zipped = FederatedType(
         StructType([types.without_placements(found) for found, _ in parts]), placements.pop()

@@ -20,16 +20,20 @@ _CHUNK_BYTES = 4 * 2**20
 
 
 def chunks(client_pass: ClientPass, shard: Shard) -> Iterator[tuple[int, int, list[Any]]]:
-    """Opens a shard's data, and yields (first index, count, columns) of runs that one graph call can take."""
-    regular = [var.type for var in (*client_pass.columns, *client_pass.kept) if is_regular(var.type)]
+    """Opens a shard's data, and yields the (first index, count, columns) of each run."""
+    regular: list[Any] = [
+        var.type for var in (*client_pass.columns, *client_pass.kept) if is_regular(var.type)
+    ]
     fixed_bytes = sum(
         leaf.dtype.itemsize * (types.num_elements_in_shape(leaf.shape) or 0) for leaf in regular
-    )  # type: ignore[attr-defined]
+    )
     most = max(1, _CHUNK_BYTES // max(1, fixed_bytes)) if client_pass.kept_values_stack else 1
     varying = [index for index, var in enumerate(client_pass.columns) if not is_regular(var.type)]
 
     def chunk(first: int, stop: int, opened: list[Leaves]) -> tuple[int, int, list[Any]]:
-        columns = [column[first:stop] for column in shard.columns]
+        columns = [
+            column if stop - first == len(shard.ids) else column[first:stop] for column in shard.columns
+        ]
         for index, column in zip(varying, zip(*opened, strict=True), strict=True):
             columns[index] = column
         return first, stop - first, columns

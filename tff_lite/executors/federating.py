@@ -41,7 +41,7 @@ class FederatingExecutor(Executor):
             return (
                 range(cohort.count)
                 if step.mask is None
-                else gathering.true_at(*read([step.mask]), range(cohort.count))
+                else gathering.true_at(read([step.mask])[0], range(cohort.count))
             )
 
         for stage in plan.stages:
@@ -67,7 +67,9 @@ class FederatingExecutor(Executor):
                 case steps.Store():
                     written, results = (
                         stage.outputs,
-                        gathering.store(*read([stage.table]), read(stage.inputs), taking_part(stage), cohort),
+                        gathering.store(
+                            read([stage.table])[0], read(stage.inputs), taking_part(stage), cohort
+                        ),
                     )
                 case steps.Load():
                     written, results = stage.outputs, gathering.load(read(stage.inputs), cohort)

@@ -77,12 +77,14 @@ class Invocation:
         """The ids, which must be real and distinct: a position is another client in the next round."""
         if None in self.own_ids:
             raise ValueError(
-                f"This computation keeps state for each client, but client {list(self.own_ids).index(None)} has no id. "
+                f"This computation keeps state for each client, but client {list(self.own_ids).index(None)} "
+                "has no id. "
                 "Pass the clients as {id: data}, or take them from a ClientData as data[id]."
             )
         if repeated := [key for key, times in Counter(self.ids).items() if times > 1]:
             raise ValueError(
-                f"Client {repeated[0]!r} is in this round twice, so its new state would be ambiguous. Sample without replacement."
+                f"Client {repeated[0]!r} is in this round twice, so its new state would be ambiguous. Sample "
+                "without replacement."
             )
         return self.ids
 

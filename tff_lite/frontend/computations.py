@@ -56,7 +56,8 @@ class ConcreteComputation(Computation):
     def plan(self) -> Plan:
         if self.node.free:
             raise TypeError(
-                f"{self.__name__} uses values of the federated computation around it, so it can be called only there."
+                f"{self.__name__} uses values of the federated computation around it, so it can be called "
+                "only there."
             )
         return compile_plan(self.node)
 

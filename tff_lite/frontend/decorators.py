@@ -78,7 +78,8 @@ def _trace_jax(fn: Callable[..., Any], parameter: Type | None, name: str) -> ir.
         )
     ):
         raise TypeError(
-            f"JAX takes numeric tensors whose shapes are known, but for the first axis; {name} is given {parameter}."
+            f"JAX takes numeric tensors whose shapes are known, but for the first axis; {name} is given "
+            f"{parameter}."
         )
     result_types = []
 

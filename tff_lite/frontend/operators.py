@@ -191,7 +191,7 @@ def _select(
 
 @_operator
 def federated_select(client_keys: Any, max_key: Any, server_val: Any, select_fn: Any) -> Value:
-    """Gives each client the sequence of `select_fn(server_val, key)` for its keys, which are below `max_key`."""
+    """Gives each client the sequence of `select_fn(server_val, key)` for its keys, all below `max_key`."""
     return _select(intrinsics.SELECT, client_keys, max_key, server_val, select_fn)
 
 
@@ -203,7 +203,7 @@ def federated_secure_select(client_keys: Any, max_key: Any, server_val: Any, sel
 
 @_operator
 def federated_among(keep: Any, computation: Callable[..., Any], *args: Any) -> Value:
-    """Calls `computation(*args)` so that what it aggregates or stores comes only from clients where `keep` is true.
+    """Calls `computation(*args)` so that it aggregates and stores only clients where `keep` is true.
 
     Its maps still run at every client.
     """

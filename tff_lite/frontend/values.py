@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tff_lite import ir, types
@@ -60,7 +61,7 @@ def placement_of(found: Type) -> types.Placement | None:
 
 
 def zipped(value: "Value", otherwise: types.Placement | None = None) -> "Value":
-    """Turns a struct of values that share a placement into one value there; an empty one goes to `otherwise`."""
+    """Makes one value of a struct of values at one placement. An empty struct goes to `otherwise`."""
     found = value.type_signature
     placement = placement_of(found) or (None if found.leaf_types else otherwise)
     if not isinstance(found, StructType) or placement is None:
@@ -97,7 +98,8 @@ class Value:
         found = found.member if isinstance(found, FederatedType) else found
         if not isinstance(found, StructType):
             raise TypeError(
-                f"Only a struct has fields, but this is {self.type_signature}. Work on tensors in a tf_computation."
+                f"Only a struct has fields, but this is {self.type_signature}. Work on tensors in a "
+                "tf_computation."
             )
         return found
 
@@ -141,12 +143,21 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError(
-            "A federated value is not known while tracing, so it cannot be a condition. Use tf.cond in a tf_computation."
+            "A federated value is not known while tracing, so it cannot be a condition. Use tf.cond in a "
+            "tf_computation."
         )
+
+    def __eq__(self, other: object) -> bool:
+        if other is not self and (isinstance(other, Value | np.ndarray) or np.isscalar(other)):
+            raise TypeError("A federated value is not known while tracing. Compare it in a tf_computation.")
+        return other is self
+
+    __hash__ = object.__hash__
 
     def __tf_tensor__(self, *_: Any, **__: Any) -> tf.Tensor:
         raise TypeError(
-            f"TensorFlow cannot use a federated value ({self.type_signature}). Put the TensorFlow code in a tf_computation, and pass the value to it."
+            f"TensorFlow cannot use a federated value ({self.type_signature}). Put the TensorFlow code in a "
+            "tf_computation, and pass the value to it."
         )
 
     def __add__(self, other: Any) -> "Value":
@@ -219,6 +230,11 @@ def to_value(arg: Any, type_hint: Any = None) -> Value:
         return arg
     if hasattr(type(arg), "specialized"):
         return Value(arg.specialized(getattr(hint, "parameter", None)).node)
+    if tf.is_symbolic_tensor(arg):
+        raise TypeError(
+            "A tensor of a TensorFlow graph cannot meet federated values. Pass the values to the "
+            "tf_computation as arguments, and return the tensor from it."
+        )
     fields = fields_of(arg)
     holds_values = fields is not None and any(isinstance(item, Value) for _, item in fields)
     if isinstance(hint, types.TensorType) and not holds_values:
@@ -233,10 +249,6 @@ def to_value(arg: Any, type_hint: Any = None) -> Value:
     if isinstance(found, types.SequenceType):
         dataset = from_leaves(to_leaves(arg, found), found, int)
         return bind(ir.Call(ir.CompiledComputation(trace(lambda: dataset, None, "dataset"))))
-    if tf.is_symbolic_tensor(arg):
-        raise TypeError(
-            "A tensor of a TensorFlow graph cannot be used here. Return it from a tf_computation."
-        )
     return Value(ir.Literal(arg, found))
 
 

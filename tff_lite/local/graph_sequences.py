@@ -33,7 +33,7 @@ def leaf_specs(found: Type) -> list[tf.TensorSpec]:
 
 @dataclasses.dataclass(frozen=True)
 class GraphSequence:
-    """`read` turns each item of `items`, a dataset or a (start, stop) of indices, into an element's leaves."""
+    """`read` turns each of `items`, a dataset or a (start, stop) of indices, into an element's leaves."""
 
     items: Any
     read: Callable[[Any], Sequence[Any]] = list

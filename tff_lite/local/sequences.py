@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tff_lite.local.sources import RowForm, Rows, SequenceSource
 from tff_lite.types import SequenceType, Type
 from tff_lite.types.values import describe
 
-Opened = Rows | tf.data.Dataset
+Opened: TypeAlias = Rows | tf.data.Dataset
 
 
 @dataclasses.dataclass(frozen=True)

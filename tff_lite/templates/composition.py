@@ -42,7 +42,8 @@ def _value_types(processes: Mapping[str, MeasuredProcess]) -> OrderedDict[str, A
             or len(process.next.type_signature.parameter) != 2
         ):
             raise TypeError(
-                f"The `next` of {name!r} must take a state and one value, but its type is {process.next.type_signature}."
+                f"The `next` of {name!r} must take a state and one value, but its type is "
+                f"{process.next.type_signature}."
             )
     return OrderedDict(
         (name, process.next.type_signature.parameter[1]) for name, process in processes.items()

@@ -41,7 +41,8 @@ class IterativeProcess:
         state = next((found for found in taken if found.is_assignable_from(start.result)), None)
         if state is None:
             raise errors.TemplateStateNotAssignableError(
-                f"`initialize_fn` returns {start.result}, which `next_fn` must take first, but it takes {step.parameter}."
+                f"`initialize_fn` returns {start.result}, which `next_fn` must take first, but it takes "
+                f"{step.parameter}."
             )
         if not any(map(state.is_assignable_from, _whole_or_first(step.result))):
             raise errors.TemplateStateNotAssignableError(
@@ -90,7 +91,8 @@ class PlacedProcess(MeasuredProcess):
         extra = len(parameter) - 1 - len(self.takes)
         if extra < 0 or (extra and not self._repeats_last_argument):
             raise errors.TemplateNextFnNumArgsError(
-                f"`next_fn` must take the state and {len(self.takes)} more arguments, but it takes {parameter}."
+                f"`next_fn` must take the state and {len(self.takes)} more arguments, but it takes "
+                f"{parameter}."
             )
         placements = (SERVER, *self.takes, *self.takes[-1:] * extra)
         expected = [
@@ -104,7 +106,8 @@ class PlacedProcess(MeasuredProcess):
         for subject, found, placement in expected:
             if not isinstance(found, FederatedType):
                 raise self._not_federated(
-                    f"{subject} must be one value at {placement}, but it is {found}. Use federated_zip or federated_value."
+                    f"{subject} must be one value at {placement}, but it is {found}. Use federated_zip or "
+                    "federated_value."
                 )
             if found.placement is not placement:
                 raise self._misplaced(f"{subject} must be at {placement}, but it is {found}.")
@@ -137,7 +140,8 @@ class EstimationProcess(IterativeProcess):
         super().__init__(initialize_fn, next_fn, next_is_multi_arg)
         if not report_fn.type_signature.takes(self.state_type):
             raise errors.TemplateStateNotAssignableError(
-                f"`report_fn` must take the state, {self.state_type}, but it takes {report_fn.type_signature.parameter}."
+                f"`report_fn` must take the state, {self.state_type}, but it takes "
+                f"{report_fn.type_signature.parameter}."
             )
         self.report = report_fn
 

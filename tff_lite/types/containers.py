@@ -56,7 +56,8 @@ def build_container(container: type | None, fields: list[Field]) -> Any:
     if issubclass(container, Mapping):
         return container(fields)  # type: ignore[call-arg]
     if container is tf.RaggedTensor:
-        return tf.RaggedTensor.from_nested_row_splits(*(value for _, value in fields), validate=False)
+        ragged: Any = container
+        return ragged.from_nested_row_splits(*(value for _, value in fields), validate=False)
     if attrs.has(container):  # A private attribute is passed without its underscore.
         return container(
             **{field.alias: value for field, (_, value) in zip(attrs.fields(container), fields, strict=True)}
