@@ -105,7 +105,7 @@ class EagerExecutor(Executor):
     ) -> Folded:
         inputs = _Inputs([*client_pass.fed, *client_pass.outputs], leaves)
         layouts = [
-            packing.layout_of(column if isinstance(column, np.ndarray) else column[0]) for column in columns
+            packing.layout_of(column[0] if isinstance(column, list | tuple) else column) for column in columns
         ]
         packed = [
             tensor for layout, column in zip(layouts, columns, strict=True) for tensor in layout.pack(column)

@@ -125,7 +125,9 @@ class Lockstep:
                 done = counts
             except tf.errors.OpError as error:  # If a client is at fault, the tail will name it.
                 logging.info("A stack of clients failed, and will run one by one: %s", error)
-        return [tuple(map(_without_first, clients, done)), *(leaf[: len(clients)] for leaf in state)]
+        if lanes > len(clients):
+            state = [tf.gather(leaf, client_in[: len(clients)]) for leaf in state]
+        return [tuple(map(_without_first, clients, done)), *state]
 
     def _function(self, lanes: int, size: int, columns: Tensors, inputs: Tensors) -> Any:
         key = (size, *(column.shape[1:] for column in columns)), lanes

@@ -68,7 +68,8 @@ def run_on_device(function: Any, device: str | None, arguments: Sequence[Any]) -
     with tf.device("CPU:0"):
         tensors = list(map(_shared_tensor, arguments, function.graph.inputs))
     with tf.device(device or "CPU:0"):
-        return function(*tensors)
+        # A plain call spends longer checking its arguments than a small client takes.
+        return list(function._call_flat(tensors, function.captured_inputs))
 
 
 def _run_eagerly(function: Any, device: str | None, arguments: Sequence[Any]) -> list[Any]:
