@@ -133,16 +133,20 @@ def million(folder: Path) -> Iterator[Line]:
     if not path.exists():
         examples = np.ones((1, 8), np.float32), np.zeros(1, np.int64)
         datasets.save_to_sql_client_data(range(_POPULATION.value), lambda _: examples, path)
-    watcher, start = Watcher(time.perf_counter), time.perf_counter()
+
+    def clocks() -> np.ndarray:
+        return np.array([time.perf_counter(), time.process_time()])
+
+    watcher, start = Watcher(clocks), clocks()
     data = datasets.ClientData.from_sqlite(path)
     tff.fit(network(8), data, 20, 100, folder=folder / "run", metrics_managers=[watcher], verbose=False)
     first, last = watcher.readings[0], watcher.readings[-1]
     yield (
         f"{len(data):,} clients in SQLite: from opening to the end of round 1",
-        f"{first - start:.1f} s",
+        "{:.1f} s ({:.1f} of CPU)".format(*first - start),
         "10 s",
     )
-    yield "A later round of 100 of them", f"{1e3 * (last - first) / 19:.0f} ms", ""
+    yield "A later round of 100 of them", "{:.0f} ms ({:.0f} of CPU)".format(*1e3 * (last - first) / 19), ""
 
 
 def scaffold_run(folder: Path, rounds: int) -> None:
