@@ -81,7 +81,14 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--client", metavar="COLUMN", help="says whose each row is")
     add("--label", metavar="COLUMN", help="what to predict")
     add("--test-fraction", **_SHARE, help="share of each client held out (default: 0.2 in train)")
-    add("--test-clients", **dict(_COLUMNS, metavar="ID"), help="hold out these whole clients instead")
+    add(
+        "--test-clients",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="ID",
+        help="hold out these whole clients instead",
+    )
     add("--split-seed", **_WHOLE, default=0, help="decides the split, and a named set's clients (default: 0)")
     add("--image-size", **_COUNT, help="resize a folder's images to N by N")
     add = parser.add_argument_group("tables").add_argument
