@@ -3,6 +3,7 @@ import os
 
 import dp_accounting
 import numpy as np
+import pandas as pd
 import pytest
 
 import tff_lite as tff
@@ -130,3 +131,14 @@ def hiding_builder(model, client_optimizer_fn):
 def test_what_the_budget_would_not_cover_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fit(linear(), CROWD, 2, 4, **{"privacy": Privacy(1.0)} | options)
+
+
+def test_exact_scaling_is_refused_and_public_scaling_is_not():
+    datasets, rng = tff.simulation.datasets, np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(12, 4)), columns=list("abcy")).assign(site=list("pqr") * 4)
+    public = datasets.TablePreprocessing("y", dict.fromkeys("abc", (0, 1)))
+    exact, stated = (datasets.load_table(frame, "site", "y", preprocessing=p).train for p in (None, public))
+
+    with pytest.raises(ValueError, match="its own exact statistics"):
+        fit(linear(), exact.select(["p", "q"]).map_arrays(lambda xy: xy).batch(2), 1, privacy=Privacy(1.0))
+    assert fit(linear(), stated, 1, privacy=Privacy(1.0)).rows[0]["epsilon"] <= 1

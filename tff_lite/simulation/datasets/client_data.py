@@ -240,6 +240,7 @@ class ClientData(Population):
         return ClientData(self.client_ids, Pipeline(self._pipeline.reader, (*self._pipeline.steps, step)))
 
     def _with_reader(self, client_ids: Iterable[Hashable], reader: Reader) -> "ClientData":
+        reader.uses_exact_statistics = self.uses_exact_statistics
         return ClientData(client_ids, Pipeline(reader, self._pipeline.steps))
 
     def _transform(self, method: str, fn: readers.Transform) -> "ClientData":

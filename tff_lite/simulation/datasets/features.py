@@ -38,6 +38,7 @@ class TablePreprocessing(DropsCaches):
             if it is made of small whole numbers, `fit` lists those from 0 to the largest here.
         by_site: For per-site scaling, `numeric` by client id. Other clients use `numeric`.
         client: With `by_site`, the name of the saved model's input for the client's id.
+        is_exact: Whether `fit` computed the statistics from data, so that a private run must refuse them.
     """
 
     label: str
@@ -46,6 +47,7 @@ class TablePreprocessing(DropsCaches):
     classes: Sequence[Any] | None = None
     by_site: Mapping[str, Scales] = dataclasses.field(default_factory=dict)
     client: str = "client"
+    is_exact: bool = False
 
     def __post_init__(self) -> None:
         if not self.num_features:
@@ -119,7 +121,9 @@ class TablePreprocessing(DropsCaches):
                 )
         shared = _scales(total, dict.fromkeys(numeric, (0.0, 1.0)))
         by_site = {str(site): _scales(summary, shared) for site, summary in zip(train, sites, strict=False)}
-        return cls(label, shared, categories, _classes(classes_of or train, label), by_site, client)
+        return cls(
+            label, shared, categories, _classes(classes_of or train, label), by_site, client, is_exact=True
+        )
 
     @property
     def num_features(self) -> int:
@@ -138,7 +142,9 @@ class TablePreprocessing(DropsCaches):
             if name in spec and (spec[name].dtype == tf.string) != (expected.dtype == tf.string):
                 kind = "text (list it in `text`)" if expected.dtype == tf.string else "numbers"
                 raise TableError(f"Column {name!r} must hold {kind}, as the preprocessing expects.")
-        return data.map_arrays(functools.partial(self._examples, raw), with_id=True)
+        examples = data.map_arrays(functools.partial(self._examples, raw), with_id=True)
+        examples._pipeline.reader.uses_exact_statistics |= self.is_exact
+        return examples
 
     def to_keras(self) -> keras.Model:
         """Standard layers from a dict of raw columns (NaN or "" where missing) to the features."""

@@ -46,6 +46,11 @@ class Population(readers.DropsCaches):
             return True
         return all(spec.shape.rank and spec.shape[0] is None for spec in tf.nest.flatten(self.element_spec))
 
+    @property
+    def uses_exact_statistics(self) -> bool:
+        """Whether the examples were scaled and encoded with statistics of the data, which are not private."""
+        return self._pipeline.reader.uses_exact_statistics
+
     def __getitem__(self, client_id: Hashable) -> ClientDataset:
         self._require(client_id)
         draw = self._round

@@ -24,8 +24,12 @@ class DropsCaches:
         }
 
 
+class _Origin:
+    uses_exact_statistics = False
+
+
 @dataclasses.dataclass(eq=False)
-class InMemory:
+class InMemory(_Origin):
     spec: Any
     clients: dict[Hashable, Columns]
 
@@ -42,7 +46,7 @@ class InMemory:
 
 
 @dataclasses.dataclass(eq=False)
-class OnDemand:
+class OnDemand(_Origin):
     """Calls `load(client)` for arrays whenever a client is read, and keeps nothing."""
 
     spec: Any
@@ -63,7 +67,7 @@ class OnDemand:
 
 
 @dataclasses.dataclass(eq=False)
-class Streamed:
+class Streamed(_Origin):
     """Calls `build(client)` for a `tf.data.Dataset`."""
 
     spec: Any

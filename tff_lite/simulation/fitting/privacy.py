@@ -47,7 +47,7 @@ class Privacy:
 
     def check_run(self, data: ClientData, *, validates: bool, keeps_best: bool) -> None:
         """Refuses whatever would reveal the data without noise."""
-        if getattr(data, "uses_exact_statistics", False):
+        if data.uses_exact_statistics:
             raise ValueError(
                 "The data was scaled and encoded with its own exact statistics, which no privacy budget "
                 "covers. State public ones with `preprocessing`."
