@@ -16,6 +16,8 @@ from tff_lite.executors.uncompiled import run_operator
 from tff_lite.executors.values import PerClient, resolve, size_in_bytes
 from tff_lite.ir import Leaves
 
+Reader = Callable[[Sequence[Var]], Leaves]
+
 
 class FederatingExecutor(Executor):
     """Plans need a `target` that is `Workers`; reduced operators run on any."""
@@ -37,50 +39,20 @@ class FederatingExecutor(Executor):
         def read(variables: Sequence[Var]) -> Leaves:
             return [resolve(values[var]) if var.constant is None else var.constant for var in variables]
 
-        def taking_part(step: steps.Collective) -> Sequence[int]:
-            return (
-                range(cohort.count)
-                if step.mask is None
-                else gathering.true_at(read([step.mask])[0], range(cohort.count))
-            )
-
         for stage in plan.stages:
-            match stage:
-                case Routine():
-                    with events.timed("server"):
-                        written, results = (
-                            stage.results,
-                            list(map(resolve, self._target.call(stage, read(stage.fed)))),
-                        )
-                case ClientPass():
-                    written, results = (
-                        [*stage.outputs, *stage.kept],
-                        self._run_pass(plan, stage, read, cohort),
-                    )
-                case steps.Stack():
-                    written, results = (
-                        stage.outputs,
-                        gathering.stack(
-                            read(stage.inputs), [var.type for var in stage.outputs], taking_part(stage)
-                        ),
-                    )
-                case steps.Store():
-                    written, results = (
-                        stage.outputs,
-                        gathering.store(
-                            read([stage.table])[0], read(stage.inputs), taking_part(stage), cohort
-                        ),
-                    )
-                case steps.Load():
-                    written, results = stage.outputs, gathering.load(read(stage.inputs), cohort)
-                case _:
-                    written, results = stage.outputs, gathering.client_ids(cohort)
+            if isinstance(stage, Routine):
+                with events.timed("server"):
+                    results = list(map(resolve, self._target.call(stage, read(stage.fed))))
+                written = stage.results
+            elif isinstance(stage, ClientPass):
+                results = self._run_pass(plan, stage, read, cohort)
+                written = [*stage.outputs, *stage.kept]
+            else:
+                results, written = _gather(stage, read, cohort), stage.outputs
             values.update(zip(written, results, strict=True))
         return read(plan.program.results)
 
-    def _run_pass(
-        self, plan: Plan, client_pass: ClientPass, read: Callable[[Sequence[Var]], Leaves], cohort: Invocation
-    ) -> Leaves:
+    def _run_pass(self, plan: Plan, client_pass: ClientPass, read: Reader, cohort: Invocation) -> Leaves:
         assert isinstance(self._target, Workers)
         zero = read(client_pass.zero)
         if not cohort.count:
@@ -97,6 +69,19 @@ class FederatingExecutor(Executor):
                 bytes_to_clients=cohort.count * sum(map(size_in_bytes, sent)), bytes_to_server=folded.uploaded
             )
         return [*folded.partial, *map(_joined, folded.kept)]
+
+
+def _gather(step: steps.Step, read: Reader, cohort: Invocation) -> Leaves:
+    if isinstance(step, steps.Load):
+        return gathering.load(read(step.inputs), cohort)
+    if not isinstance(step, steps.Collective):
+        return gathering.client_ids(cohort)
+    positions: Sequence[int] = range(cohort.count)
+    if step.mask is not None:
+        positions = gathering.true_at(read([step.mask])[0], positions)
+    if isinstance(step, steps.Store):
+        return gathering.store(read([step.table])[0], read(step.inputs), positions, cohort)
+    return gathering.stack(read(step.inputs), [var.type for var in step.outputs], positions)
 
 
 def _joined(runs: list[Any]) -> PerClient:
