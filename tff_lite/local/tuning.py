@@ -4,7 +4,6 @@ import math
 import re
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tff_lite.local.graph_defs import all_nodes
@@ -14,7 +13,7 @@ from tff_lite.local.graph_defs import all_nodes
 EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_HAS_ONEDNN_KERNEL = re.compile(r"Conv[23]|Pool")
+_FASTER_WITH_ONEDNN = re.compile(r"Conv[23]|Pool|Einsum")  # Einsum stands for attention.
 _LARGE_MATRIX = 2**17
 
 
@@ -35,59 +34,57 @@ def tune(graph_def: Any) -> None:
 def _needs_onednn(node: Any) -> bool:
     # The plain bfloat16 product has twice the rounding error of oneDNN's, which Keras's `fit` gets.
     is_coarse = "MatMul" in node.op and node.attr.get("T") and node.attr["T"].type == tf.bfloat16
-    return bool(is_coarse or _HAS_ONEDNN_KERNEL.search(node.op))
+    return bool(is_coarse or _FASTER_WITH_ONEDNN.search(node.op))
 
 
 def _leave_large_matrices_untransposed(function: Any) -> None:
-    """Computes `a @ b.T` as `(b @ a.T).T`, up to ten times as fast. A dense layer's input gradient has that form."""
-    shapes = {
-        node.name: node.attr["_output_shapes"].list.shape
-        for node in function.node_def
-        if "_output_shapes" in node.attr
-    }
-    for index, argument in enumerate(function.signature.input_arg):
-        if index in function.arg_attr and "_output_shapes" in function.arg_attr[index].attr:
-            shapes[argument.name] = function.arg_attr[index].attr["_output_shapes"].list.shape
-
-    def size(edge: str) -> int:
-        """The number of entries, or 0 if that is not known."""
-        name, *port = edge.split(":")
-        found = shapes.get(name, ())
-        shape = found[int(port[-1]) if port else 0] if found else None
-        return (
-            0 if shape is None or shape.unknown_rank else math.prod(max(axis.size, 0) for axis in shape.dim)
-        )
-
-    def add(name: str, op: str, inputs: list[str], **dtypes: int) -> Any:
-        node = function.node_def.add(name=name, op=op, input=inputs)
-        for attribute, dtype in dtypes.items():
-            node.attr[attribute].type = dtype
-        return node
-
-    renamed = {}
+    """Turns `a @ b.T`, a dense layer's input gradient, into `(b @ a.T).T`: up to ten times as fast."""
+    sizes, moved = _sizes(function), {}
     for node in list(function.node_def):
         if node.op != "MatMul" or node.attr["transpose_a"].b or not node.attr["transpose_b"].b:
             continue
         a, b = node.input[:2]
-        if size(b) < max(_LARGE_MATRIX, 2 * size(a)):
-            continue
-        dtype, int32 = node.attr["T"].type, tf.int32.as_datatype_enum
-        axes = add(f"{node.name}/axes", "Const", [], dtype=int32)
-        axes.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.array([1, 0], np.int32)))
-        add(f"{node.name}/in", "Transpose", [a, f"{axes.name}:output:0"], T=dtype, Tperm=int32)
-        node.input[:2] = b, f"{node.name}/in:y:0"
-        node.attr["transpose_b"].b = False
-        node.attr.pop("_output_shapes", None)
-        renamed[f"{node.name}:product:0"] = (
-            add(f"{node.name}/out", "Transpose", [], T=dtype, Tperm=int32),
-            axes,
-        )
-    if renamed:
-        for node in function.node_def:
-            node.input[:] = [
-                f"{renamed[edge][0].name}:y:0" if edge in renamed else edge for edge in node.input
-            ]
-        for name, edge in list(function.ret.items()):
-            function.ret[name] = f"{renamed[edge][0].name}:y:0" if edge in renamed else edge
-        for edge, (transpose, axes) in renamed.items():
-            transpose.input[:] = edge, f"{axes.name}:output:0"
+        if sizes.get(_output(b), 0) >= max(_LARGE_MATRIX, 2 * sizes.get(_output(a), 0)):
+            node.input[:2] = b, _add_transpose(function, f"{node.name}/in", a, node.attr["T"])
+            node.attr["transpose_b"].b = False
+            node.attr.pop("_output_shapes", None)
+            moved[f"{node.name}:product:0"] = node
+    for product, node in moved.items():
+        _redirect(function, product, f"{node.name}/out:y:0")
+        _add_transpose(function, f"{node.name}/out", product, node.attr["T"])
+
+
+def _sizes(function: Any) -> dict[tuple[str, int], int]:
+    """The number of entries of each `_output`, or 0 if that is not known."""
+    arguments = function.signature.input_arg
+    attributes = {node.name: node.attr for node in function.node_def}
+    attributes |= {arguments[index].name: found.attr for index, found in function.arg_attr.items()}
+    return {
+        (name, port): 0 if shape.unknown_rank else math.prod(max(axis.size, 0) for axis in shape.dim)
+        for name, attr in attributes.items()
+        if "_output_shapes" in attr
+        for port, shape in enumerate(attr["_output_shapes"].list.shape)
+    }
+
+
+def _output(edge: str) -> tuple[str, int]:
+    """An edge reads "argument" or "node:output:index"."""
+    name, *port = edge.split(":")
+    return name, int(port[-1]) if port else 0
+
+
+def _add_transpose(function: Any, name: str, matrix: str, dtype: Any) -> str:
+    axes = function.node_def.add(name=f"{name}/axes", op="Const")
+    axes.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([1, 0], tf.int32))
+    node = function.node_def.add(name=name, op="Transpose", input=[matrix, f"{axes.name}:output:0"])
+    node.attr["T"].CopyFrom(dtype)
+    node.attr["Tperm"].type = axes.attr["dtype"].type = tf.int32.as_datatype_enum
+    return f"{name}:y:0"
+
+
+def _redirect(function: Any, old: str, new: str) -> None:
+    for node in function.node_def:
+        if old in node.input:
+            node.input[:] = [new if edge == old else edge for edge in node.input]
+    for name in [name for name, edge in function.ret.items() if edge == old]:
+        function.ret[name] = new
