@@ -17,6 +17,7 @@ from tff_lite.learning.metrics.keras_state import copy_metrics
 from tff_lite.learning.models import keras_checks
 from tff_lite.learning.models.batches import Batch
 from tff_lite.learning.models.interface import is_seed_state
+from tff_lite.learning.models.normalization import fused_call
 from tff_lite.learning.models.recurrent import fast_inner_loop
 
 # Keras layers keep masks and losses on themselves during a call. This is held while tracing or
@@ -167,6 +168,8 @@ class KerasRunner:
 def _replacements(layer: keras.Layer) -> Iterator[tuple[Any, str, Any]]:
     if inner_loop := fast_inner_loop(layer):
         yield layer, "inner_loop", inner_loop
+    if call := fused_call(layer):
+        yield layer, "call", call
     for name in "call", "compute_loss":
         method = getattr(type(layer), name, None)
         # A tf.function would keep the weights of its first trace.
