@@ -47,12 +47,12 @@ class Clock:
         """A mean from round 3 on, so late compilations and ragged cohorts count."""
         return round(statistics.mean(np.diff(self.marks[2:]).tolist()), 4)
 
-    def time_evaluation(self, work: workloads.Workload, evaluate: Callable[[], Any]) -> None:
-        """One evaluation comes first, which compiles and does not count."""
-        evaluate()
+    def time_evaluation(self, work: workloads.Workload, evaluate: Callable[[int], Any]) -> None:
+        """`evaluate` scores so many clients. The first call compiles, and does not count."""
+        evaluate(min(work.cohort, 100))
         start = time.perf_counter()
         for _ in range(work.evaluations):
-            evaluate()
+            evaluate(work.cohort)
         self._figures["evaluation_s"] = round((time.perf_counter() - start) / work.evaluations, 4)
 
     def report(self, framework: str, workload: str, logits: np.ndarray, labels: np.ndarray) -> None:

@@ -55,7 +55,7 @@ for cohort in work.cohorts(len(clients)):
 if work.evaluations:
     evaluation = tff.learning.algorithms.build_fed_eval(model)
     trained = evaluation.set_model_weights(evaluation.initialize(), process.get_model_weights(state))
-    clock.time_evaluation(work, lambda: evaluation.next(trained, [*map(examples, range(work.cohort))]))
+    clock.time_evaluation(work, lambda count: evaluation.next(trained, [*map(examples, range(count))]))
 
 process.get_model_weights(state).assign_weights_to(keras_model)
 clock.report("tff_lite", name, keras_model(test_x), test_y)

@@ -98,7 +98,7 @@ def at_scale(scale: int) -> dict[str, Workload]:
             batch=16,
             learning_rate=0.05,
             rounds=rounds if scale == 1 else 3,
-            evaluations=2 if scale == 1 else 0,
+            evaluations=0 if scale > 1 else 1 if len(sizes) > 10 else 3,
         )
 
     return {
