@@ -40,10 +40,10 @@ _ADVICE = {
     "tff.tensorflow": {
         "to_type": "Use tff.to_type, which takes TensorFlow's specs too.",
         "replace_intrinsics_with_bodies": "Use tff.framework.replace_intrinsics_with_bodies.",
-        "transform_args transform_result": "Call the computation inside a new tff.tensorflow.computation.",
+        "transform_args transform_result": "Leave it out: computations take tensors, and give NumPy values.",
     },
     "tff.test": {
-        "with_context with_contexts": "Use `with tff.backends.native.local_execution_context()`.",
+        "with_contexts": "Use tff.test.with_context, or parametrize the test by a context to enter.",
         "create_runtime_error_context set_no_default_context": "There is always a default context. "
         "tff.framework.set_default_context replaces it.",
     },

@@ -1,5 +1,6 @@
 """Assertions for testing federated programs."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +63,20 @@ def assert_contains_unsecure_aggregation(computation: Any) -> None:
 
 def assert_not_contains_unsecure_aggregation(computation: Any) -> None:
     _assert_aggregation(computation, Flow.TO_SERVER, expected=False)
+
+
+def with_context(context_fn: Callable[[], Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that runs a test in the execution context that `context_fn` makes."""
+
+    def decorate(test: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(test)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with context_fn():
+                return test(*args, **kwargs)
+
+        return run
+
+    return decorate
 
 
 def zero_argument(found: Type | None) -> Any:

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tff_lite import types
 from tff_lite.ir import Leaves
 from tff_lite.local.graph_sequences import GraphSequence, to_user_dataset
-from tff_lite.local.packing import sequence_in_graph
+from tff_lite.local.packing import aligned_empty, sequence_in_graph
 from tff_lite.local.sequences import SequenceChecker, open_sequence
 from tff_lite.local.sources import Rows
 from tff_lite.types import FederatedType, MismatchError, SequenceType, TensorType, Type
@@ -78,6 +78,8 @@ def _converter() -> Callable[[Any, Type], Leaves]:
                 return types.flatten_as(value, found.member, convert)
             case FederatedType():
                 return _per_client(value, found, convert)
+            case types.FunctionType():
+                raise TypeError(f"A function ({found}) can be passed only inside a federated_computation.")
         if isinstance(value, types.ClientStates) and found.is_assignable_from(value.type_signature):
             return [value]
         raise MismatchError(found, describe(value))
@@ -149,13 +151,18 @@ def from_leaves(leaves: Leaves, found: Type, client_count: Callable[[], int]) ->
 
 def _column_to_user(leaf: Any, found: Type, count: int) -> list[Any]:
     if isinstance(leaf, PerClient) and isinstance(leaf.values, np.ndarray):
-        return list(leaf.values if leaf.values.flags.writeable else leaf.values.copy())
+        return list(leaf.values.copy())
     return [_to_user(client_leaf(leaf, client), found) for client in range(count)]
 
 
 def _to_user(leaf: Any, found: Type) -> Any:
     if isinstance(leaf, np.ndarray):
-        return leaf[()] if not leaf.ndim else leaf if leaf.flags.writeable else leaf.copy()
+        if not leaf.ndim:
+            return leaf[()]
+        # The leaf may be a graph's constant, an argument or another result, and users write in place.
+        copy = aligned_empty(leaf.shape, leaf.dtype)
+        copy[...] = leaf
+        return copy
     return to_user_dataset(to_variant(leaf, found), found) if isinstance(found, SequenceType) else leaf
 
 

@@ -16,6 +16,7 @@ _ANONYMOUS_TABLES = {
     "MutableHashTableOfTensorsV2": "AnonymousMutableHashTableOfTensors",
     "MutableDenseHashTableV2": "AnonymousMutableDenseHashTable",
 }
+_KERAS_SEED = "seed_generator_state"
 _FILLS_TABLE = ("LookupTableImportV2", "InitializeTableV2")
 
 
@@ -23,6 +24,8 @@ def create_call_variable(_: Callable[..., Any], **options: Any) -> tf.Variable:
     """A variable creator whose handle is anonymous and whose first assignment is part of the graph."""
     start = options["initial_value"]
     start = tf.convert_to_tensor(start() if callable(start) else start, options.get("dtype"))
+    if options.get("name") == _KERAS_SEED:  # Keras picks it while tracing, so every call would replay it.
+        start = tf.cast(tf.random.uniform(start.shape, maxval=2**30, dtype=tf.int32), start.dtype)
     shape = start.shape if options.get("shape") is None else options["shape"]
     kept = {name: options.get(name) for name in ("trainable", "constraint", "name")}
     variable = UninitializedVariable(shape=shape, dtype=start.dtype, **kept)

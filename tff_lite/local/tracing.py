@@ -84,8 +84,9 @@ def trace(
     specs = [] if parameter is None else leaf_specs(parameter)
     try:
         function = tf.function(traced, autograph=False).get_concrete_function(*specs)
-    except tf.errors.OperatorNotAllowedInGraphError as error:
-        error.add_note(f"To use `if` or `for` on a tensor or dataset, decorate {name} with @tf.function too.")
+    except (tf.errors.OperatorNotAllowedInGraphError, ValueError) as error:
+        if "AutoGraph" in str(error):
+            error.add_note(f"To use `if` or `for` on a tensor or dataset, decorate {name} with @tf.function.")
         raise
     if outside := [variable.name for variable in function.graph.variables if _captures(function, variable)]:
         raise TypeError(
