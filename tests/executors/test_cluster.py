@@ -214,6 +214,16 @@ def test_lists_and_datasets_give_what_they_give_on_threads(context):
     assert expected[2] != expected[3]
 
 
+def test_a_dataset_of_unknown_length_stays_so(context):
+    length = tff.tf_computation(lambda numbers: numbers.cardinality(), tff.SequenceType(np.int64))
+    lengths = tff.federated_computation(
+        lambda data: tff.federated_map(length, data), tff.types.at_clients(tff.SequenceType(np.int64))
+    )
+    numbers = tf.data.Dataset.range(3)
+    with context:
+        assert lengths([numbers, numbers.filter(lambda n: n > 0)]) == [3, tf.data.UNKNOWN_CARDINALITY]
+
+
 def test_sequences_go_to_the_clients_and_come_back(context):
     @tff.tf_computation(tff.SequenceType(np.int64), np.int64)
     def paired(numbers, own):

@@ -115,6 +115,7 @@ class _ReadDataset(SequenceSource):
     """A dataset's elements, as its graph would replay one shuffle for ever. It opens as a dataset again."""
 
     elements: Listed
+    has_length: bool  # Decides which kernels fold it, and so the last bits of the result.
 
     @property
     def element_spec(self) -> Any:
@@ -122,16 +123,23 @@ class _ReadDataset(SequenceSource):
 
     def open(self) -> tf.data.Dataset:
         found = SequenceType(self.elements.element)
-        return from_result(to_variant(self.elements, found), found)
+        dataset = from_result(to_variant(self.elements, found), found)
+        return dataset if self.has_length else dataset.filter(_always)
+
+
+@tf.autograph.experimental.do_not_convert
+def _always(*_: Any) -> bool:
+    return True
 
 
 def _portable(leaf: Any, var: Var) -> Any:
     if not isinstance(leaf, tf.data.Dataset):
         return leaf
-    if leaf.cardinality() == tf.data.INFINITE_CARDINALITY:
+    length = int(leaf.cardinality())
+    if length == tf.data.INFINITE_CARDINALITY:
         raise ValueError("An endless dataset cannot be sent to a cluster. Cut it short with take().")
     assert isinstance(var.type, SequenceType)
-    return _ReadDataset(Listed(var.type.element, list(iterate(leaf, var.type.element))))
+    return _ReadDataset(Listed(var.type.element, list(iterate(leaf, var.type.element))), length >= 0)
 
 
 class _Pickler(cloudpickle.Pickler):
