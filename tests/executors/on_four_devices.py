@@ -1,5 +1,7 @@
 """The paths that a GPU takes, on four logical CPU devices. test_devices.py runs this file."""
 
+import threading
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -22,12 +24,14 @@ def on_four(**options):
 def steps(monkeypatch):
     """Gathers (whether compiled, clients stacked, batch size) of each step that runs in lockstep."""
     ran, run = set(), lockstep.run_on_device
+    earlier = set(threading.enumerate())  # Those of a call that failed may still be finishing a step.
 
     def noting(function, device, arguments):
         results = run(function, device, arguments)
         library = function.graph.as_graph_def().library.function
         is_compiled = any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in library)
-        ran.add((is_compiled, *arguments[2].shape[1:]))
+        if threading.current_thread() not in earlier:
+            ran.add((is_compiled, *arguments[2].shape[1:]))
         return results
 
     monkeypatch.setattr(lockstep, "run_on_device", noting)

@@ -75,7 +75,10 @@ def test_a_computation_runs_in_a_process_that_never_saw_its_source(tmp_path):
     )
     assert score.node.proto.WhichOneof("computation") == "tensorflow"
     framework.save_computation(run, tmp_path / "run")
-    script = "import sys, tff_lite as tff; run = tff.framework.load_computation(sys.argv[1]); print(run([['a', 'b'], ['b', 'z']])); run([['z']])"
+    script = (
+        "import sys, tff_lite as tff; run = tff.framework.load_computation(sys.argv[1]);"
+        "print(run([['a', 'b'], ['b', 'z']])); run([['z']])"
+    )
     result = subprocess.run([sys.executable, "-c", script, tmp_path / "run"], capture_output=True, text=True)
     assert result.stdout.split() == ["501"]
     assert "no known word" in result.stderr

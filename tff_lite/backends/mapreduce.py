@@ -169,8 +169,7 @@ def get_map_reduce_form_for_computation(computation: ConcreteComputation) -> Map
     sent_vars, received_vars = ([var for part in parts for var in part] for parts in (sent, received))
     sent_type, received_type = (StructType(list(map(flat_type, parts))) for parts in (sent, received))
     context = whole.broadcast_for(sent_vars)
-    return MapReduceForm(
-        signature,
+    pieces = [
         whole.piece("prepare", whole.server_type, whole.server, flat_type(context), context),
         whole.piece(
             "work",
@@ -189,7 +188,8 @@ def get_map_reduce_form_for_computation(computation: ConcreteComputation) -> Map
             without_placements(signature.result),
             whole.program.results,
         ),
-    )
+    ]
+    return MapReduceForm(signature, *pieces)
 
 
 def get_computation_for_map_reduce_form(form: MapReduceForm) -> ConcreteComputation:
