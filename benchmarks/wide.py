@@ -10,7 +10,7 @@ from absl import app, flags
 from peers import launching
 
 NAMES = "resnet", "transformer", "gru", "embedding", "frozen", "skewed", "myriad", "large"
-_WORKLOADS = flags.DEFINE_list("workloads", NAMES, "Which of peers/wide_workloads.py to run.")
+_WORKLOADS = flags.DEFINE_list("workloads", list(NAMES), "Which of peers/wide_workloads.py to run.")
 _OWN_WORK = flags.DEFINE_bool("own_work", True, "Also time plain TensorFlow with and without tff_lite.")
 _PATIENCE = flags.DEFINE_integer("patience", 120, "Seconds after which a runner is given up on.")
 flags.register_validator(_WORKLOADS, set(NAMES).issuperset, f"Use {list(NAMES)}.")
