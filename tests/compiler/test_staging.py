@@ -58,6 +58,29 @@ def test_explain_says_what_is_kept(capsys):
     assert "Server holds, for every client: float32" in text
 
 
+@pytest.mark.parametrize("clients", [1, 3, 400])  # The last has shards of several graph calls.
+def test_large_values_aggregate_right_though_a_shards_first_is_taken_as_it_is(clients):
+    vector = tff.TensorType(np.float32, [2**16])
+    add = tff.tf_computation(lambda a, b: a + b)
+    add_double = tff.tf_computation(lambda a, b: a + 2 * b)
+    zero, report = np.zeros(vector.shape, np.float32), tff.federated_computation(lambda total: total)
+
+    @tff.federated_computation(at_clients(vector), at_clients(np.bool_))
+    def run(x, keep):
+        doubled = tff.federated_aggregate(x, zero, add_double, add, report)
+        return tff.federated_sum(x), tff.federated_among(keep, tff.federated_max, x), doubled
+
+    rng = np.random.default_rng(0)
+    x = rng.integers(-9, 0, (clients, 2**16)).astype(np.float32)
+    keep = np.arange(clients) % 3 == (clients > 1)
+
+    results = run(list(x), keep)
+
+    [client_pass] = plan_of(run).passes
+    assert [step.accumulates_by_merging for step in client_pass.aggregates] == [False, True, True]
+    np.testing.assert_array_equal(results, [x.sum(0), x[keep].max(0), 2 * x.sum(0)])
+
+
 @pytest.mark.parametrize("through_the_server", [False, True])
 def test_five_thousand_chained_operators(through_the_server):
     @tff.federated_computation(at_clients(np.int32))

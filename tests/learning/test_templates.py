@@ -131,6 +131,20 @@ def test_fed_bn_keeps_statistics_local_under_scaffold():
     assert metrics["bytes"]["upload"] == 2 * 2 * 3 * 4  # The dense layer's update and control variate.
 
 
+@pytest.mark.parametrize(
+    ("build", "floats"),
+    [
+        (lambda model: algorithms.build_scaffold(model, SGD, num_clients=3), 3 + 3),
+        # Besides the weights: a velocity for each, the rate and the momentum.
+        (lambda model: algorithms.build_weighted_mime_lite(model, build_sgdm(0.1, 0.9)), 3 + 3 + 2),
+    ],
+)
+def test_an_algorithms_shared_state_counts_as_broadcast(build, floats):
+    _, [metrics] = r.train(build(r.linear()), ["ab"])
+
+    assert metrics["bytes"]["broadcast"] == 2 * 4 * floats
+
+
 def test_a_process_composed_of_a_users_own_parts():
     """Sign descent, written as TFF's tutorials write client work."""
     model = r.linear()

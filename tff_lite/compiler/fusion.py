@@ -1,5 +1,6 @@
 """Writes steps into the TensorFlow graph that is being traced."""
 
+import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
@@ -11,7 +12,10 @@ from tff_lite.compiler import steps
 from tff_lite.compiler.staging import ClientPass
 from tff_lite.compiler.steps import Routine, Var
 from tff_lite.local.graph_sequences import GraphSequence, Tensors, from_tensor, leaf_spec, to_tensor
+from tff_lite.local.packing import regular_bytes
 from tff_lite.types import TensorType
+
+_LARGE_PARTIAL_BYTES = 2**18  # Past this, a branch costs less than a pass over memory.
 
 
 class Scope:
@@ -70,11 +74,12 @@ def fold_clients(
     client_pass: ClientPass,
     scope: Scope,
     partial: Tensors,
+    is_zero: tf.Tensor,
     count: tf.Tensor,
     client_at: Callable[[tf.Tensor], list[Any]],
     metered: bool,
 ) -> Tensors:
-    """Adds `count` clients to a partial result. `client_at` gives a client's `columns`.
+    """Adds `count` clients to a partial result, which may be known to be zero. `client_at` gives `columns`.
 
     Returns:
         The new partial result, the kept values, and the bytes uploaded (0 unless `metered`). Kept
@@ -87,7 +92,7 @@ def fold_clients(
         client.emit(client_pass.steps)
         uploaded = _uploaded_bytes(client_pass, client) if metered else None
         return (
-            accumulate_client(client_pass.aggregates, client, partial),
+            accumulate_client(client_pass.aggregates, client, partial, is_zero & tf.equal(index, 0)),
             list(map(to_tensor, client.read(kept))),
             uploaded,
         )
@@ -121,14 +126,26 @@ def fold_clients(
     return [*state[:width], *stacked, state[-1]]
 
 
-def accumulate_client(aggregates: Sequence[steps.Aggregate], client: Scope, partial: Tensors) -> Tensors:
+def accumulate_client(
+    aggregates: Sequence[steps.Aggregate], client: Scope, partial: Tensors, is_zero: tf.Tensor | None = None
+) -> Tensors:
     remaining = iter(partial)
     states = {step: list(itertools.islice(remaining, len(step.outputs))) for step in aggregates}
+
+    def accumulated(step: steps.Aggregate) -> Tensors:
+        add = functools.partial(client.call_on_tensors, step.accumulate, states[step])
+        is_large = regular_bytes(var.type for var in step.outputs) >= _LARGE_PARTIAL_BYTES
+        if is_zero is None or not (is_large and step.accumulates_by_merging):
+            return add()
+        return tf.compat.v1.cond(
+            is_zero, lambda: [*map(to_tensor, client.read(step.inputs))], add, strict=True
+        )
+
     for mask in dict.fromkeys(step.mask for step in aggregates):
         group = [step for step in aggregates if step.mask is mask]
 
         def added(group: list[steps.Aggregate] = group) -> list[Tensors]:
-            return [client.call_on_tensors(step.accumulate, states[step]) for step in group]
+            return list(map(accumulated, group))
 
         def unchanged(group: list[steps.Aggregate] = group) -> list[Tensors]:
             return [states[step] for step in group]

@@ -100,6 +100,20 @@ class Aggregate(Collective):
     accumulate: Routine
     merge: Routine
 
+    @cached_property
+    def accumulates_by_merging(self) -> bool:
+        """Whether a client's value is a partial result as it stands, as in a sum."""
+        match self.accumulate.steps, self.merge.steps:
+            case [CallGraph() as add], [CallGraph() as merge]:
+                return (
+                    add.graph is merge.graph
+                    and [*add.inputs] == [*self.accumulate.parameters, *self.inputs]
+                    and [*merge.inputs] == [*self.merge.parameters]
+                    and [*add.outputs, *merge.outputs] == [*self.accumulate.results, *self.merge.results]
+                    and [var.type for var in self.inputs] == [var.type for var in self.outputs]
+                )
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Stack(Collective):

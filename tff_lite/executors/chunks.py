@@ -21,12 +21,7 @@ _CHUNK_BYTES = 4 * 2**20
 
 def chunks(client_pass: ClientPass, shard: Shard) -> Iterator[tuple[int, int, list[Any]]]:
     """Opens a shard's data, and yields the (first index, count, columns) of each run."""
-    regular: list[Any] = [
-        var.type for var in (*client_pass.columns, *client_pass.kept) if is_regular(var.type)
-    ]
-    fixed_bytes = sum(
-        leaf.dtype.itemsize * (types.num_elements_in_shape(leaf.shape) or 0) for leaf in regular
-    )
+    fixed_bytes = packing.regular_bytes(var.type for var in (*client_pass.columns, *client_pass.kept))
     most = max(1, _CHUNK_BYTES // max(1, fixed_bytes)) if client_pass.kept_values_stack else 1
     varying = [index for index, var in enumerate(client_pass.columns) if not is_regular(var.type)]
 

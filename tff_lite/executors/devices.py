@@ -82,9 +82,9 @@ class DeviceExecutor(EagerExecutor):
         return folded._replace(kept=kept)
 
     def _fold_plainly(
-        self, client_pass: ClientPass, shared: dict[Var, Any], zero: Leaves, shard: Shard
+        self, client_pass: ClientPass, shared: dict[Var, Any], partial: Leaves, shard: Shard
     ) -> Folded:
-        return super().fold_shard(client_pass, [shared[var] for var in client_pass.fed], zero, shard)
+        return self._fold_onto(client_pass, [shared[var] for var in client_pass.fed], partial, shard)
 
     def _fold(self, client_pass: ClientPass, shared: dict[Var, Any], zero: Leaves, shard: Shard) -> Folded:
         key = Lockstep, self._xla, self._stack_clients

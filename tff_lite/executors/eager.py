@@ -25,6 +25,7 @@ from tff_lite.local.graph_sequences import Tensors, leaf_spec, to_tensor
 from tff_lite.local.packing import Layout
 from tff_lite.local.runners import Runner, make_runner
 from tff_lite.local.sequences import open_sequence
+from tff_lite.types.alignment import aligned
 
 _tracing_lock = threading.RLock()
 
@@ -42,7 +43,7 @@ class EagerExecutor(Executor):
 
     def to_device(self, leaves: Leaves) -> Leaves:
         """Copies what many calls will read. `to_host` brings their results back."""
-        return leaves
+        return [aligned(leaf) if isinstance(leaf, np.ndarray) and leaf.ndim else leaf for leaf in leaves]
 
     def to_host(self, leaves: Leaves) -> Leaves:
         return leaves
@@ -78,15 +79,24 @@ class EagerExecutor(Executor):
         )
 
     def fold_shard(self, client_pass: ClientPass, shared: Leaves, zero: Leaves, shard: Shard) -> Folded:
+        return self._fold_onto(client_pass, shared, zero, shard, is_zero=True)
+
+    def _fold_onto(
+        self, client_pass: ClientPass, shared: Leaves, partial: Leaves, shard: Shard, is_zero: bool = False
+    ) -> Folded:
         invocation = current_invocation() or Invocation()
-        folded = Folded(zero, [[] for _ in client_pass.kept], 0)
+        folded = Folded(partial, [[] for _ in client_pass.kept], 0)
         for first, count, columns in chunks(client_pass, shard):
             invocation.check_running()
             reached = new_signal([0], np.int32)
+            controls = [
+                invocation.running,
+                reached,
+                np.array(is_zero and not first),
+                np.array(count, np.int32),
+            ]
             try:
-                chunk = self._fold_chunk(
-                    client_pass, shared + folded.partial, shard, count, columns, [invocation.running, reached]
-                )
+                chunk = self._fold_chunk(client_pass, shared + folded.partial, shard, columns, controls)
             except Exception as error:
                 index = first + int(reached[0])
                 raise blame(error, shard.ids[index], shard.start + index) from error
@@ -95,13 +105,7 @@ class EagerExecutor(Executor):
         return folded
 
     def _fold_chunk(
-        self,
-        client_pass: ClientPass,
-        leaves: Leaves,
-        shard: Shard,
-        count: int,
-        columns: list[Any],
-        signals: list[Any],
+        self, client_pass: ClientPass, leaves: Leaves, shard: Shard, columns: list[Any], controls: list[Any]
     ) -> Folded:
         inputs = _Inputs([*client_pass.fed, *client_pass.outputs], leaves)
         layouts = [
@@ -114,35 +118,32 @@ class EagerExecutor(Executor):
         def specs() -> list[tf.TensorSpec]:
             pairs = zip(layouts, client_pass.columns, strict=True)
             return [
-                tf.TensorSpec([1], tf.int32),
-                tf.TensorSpec([], tf.int32),
+                *(tf.TensorSpec(array.shape, array.dtype) for array in controls[1:]),
                 *(spec for layout, var in pairs for spec in layout.specs(var.type)),
             ]
 
         def emit(scope: fusion.Scope, tensors: Iterator[tf.Tensor]) -> Tensors:
-            reached, count = next(tensors), next(tensors)
+            reached, is_zero, count = itertools.islice(tensors, 3)
             readers = [
                 _reader(layout, var, tensors)
                 for layout, var in zip(layouts, client_pass.columns, strict=True)
             ]
 
             def client_at(index: tf.Tensor) -> list[Any]:
-                # Writing in place tells `fold_shard` which client was running if the graph fails.
+                # Writing in place tells `_fold_onto` which client was running if the graph fails.
                 noted = tf.raw_ops.InplaceUpdate(x=reached, i=[0], v=tf.reshape(index, [1]))
                 return [read(tf.reshape(noted, [])) for read in readers]
 
             partial = list(map(to_tensor, scope.read(client_pass.outputs)))
             return fusion.fold_clients(
-                client_pass, scope, partial, count, self._reading(client_at), shard.metered
+                client_pass, scope, partial, is_zero, count, self._reading(client_at), shard.metered
             )
 
         runner = self._runner(
             client_pass.runners, (shard.metered, *layouts), shard.op_threads, inputs, specs, emit
         )
         with plain_errors():
-            *results, uploaded = runner(
-                [signals[0], *inputs.packed, signals[1], np.array(count, np.int32), *packed]
-            )
+            *results, uploaded = runner([controls[0], *inputs.packed, *controls[1:], *packed])
         variables = [*client_pass.outputs, *client_pass.kept]
         results = [from_result(result, var.type) for result, var in zip(results, variables, strict=True)]
         width, are_stacked = len(client_pass.outputs), client_pass.kept_values_stack

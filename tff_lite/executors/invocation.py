@@ -13,9 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from tff_lite.executors.values import PerClient, client_label
-from tff_lite.local.packing import aligned_empty
 from tff_lite.local.runners import Signal
 from tff_lite.types import FederatedType, StructType, Type
+from tff_lite.types.alignment import aligned_empty
 from tff_lite.types.structure import iter_elements
 
 _current: contextvars.ContextVar["Invocation"] = contextvars.ContextVar("invocation")

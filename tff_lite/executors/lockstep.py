@@ -84,7 +84,7 @@ class Lockstep:
         effects = {op for op in ops if getattr(op_def_registry.get(op), "is_stateful", False)} - _CONTROL_FLOW
         # XLA skips assertions and draws other numbers from a seed. Stacked clients would share variables.
         self._xla = xla and not effects and not any("Random" in op for op in ops)
-        state_bytes = sum(_bytes(leaf_spec(var.type)) for var in loop.outputs)
+        state_bytes = packing.regular_bytes(var.type for var in loop.outputs)
         fitting = max(1, _STACK_BYTES // max(1, state_bytes))
         self.most_clients = min(stack_clients, fitting) if effects <= {"Assert"} else 1
         self.is_useful = self._xla or self.most_clients > 1
@@ -224,7 +224,3 @@ def _ops(loop: Any) -> Iterator[str]:
             yield from (node.op for node in all_nodes(step.graph.function.graph.as_graph_def()))
         else:
             yield from _ops(step)
-
-
-def _bytes(spec: tf.TensorSpec) -> int:
-    return spec.shape.num_elements() * spec.dtype.size

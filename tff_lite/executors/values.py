@@ -16,10 +16,11 @@ import tensorflow as tf
 from tff_lite import types
 from tff_lite.ir import Leaves
 from tff_lite.local.graph_sequences import GraphSequence, to_user_dataset
-from tff_lite.local.packing import aligned_empty, sequence_in_graph
+from tff_lite.local.packing import sequence_in_graph
 from tff_lite.local.sequences import SequenceChecker, open_sequence
 from tff_lite.local.sources import Rows
 from tff_lite.types import FederatedType, MismatchError, SequenceType, TensorType, Type
+from tff_lite.types.alignment import aligned_copy
 from tff_lite.types.values import cast_array, describe
 
 
@@ -157,12 +158,8 @@ def _column_to_user(leaf: Any, found: Type, count: int) -> list[Any]:
 
 def _to_user(leaf: Any, found: Type) -> Any:
     if isinstance(leaf, np.ndarray):
-        if not leaf.ndim:
-            return leaf[()]
         # The leaf may be a graph's constant, an argument or another result, and users write in place.
-        copy = aligned_empty(leaf.shape, leaf.dtype)
-        copy[...] = leaf
-        return copy
+        return aligned_copy(leaf) if leaf.ndim else leaf[()]
     return to_user_dataset(to_variant(leaf, found), found) if isinstance(found, SequenceType) else leaf
 
 

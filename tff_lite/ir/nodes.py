@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from tff_lite import types
 from tff_lite.ir import intrinsics
 from tff_lite.types import FunctionType, StructType, Type, structure
+from tff_lite.types.alignment import aligned_copy
 
 # Walks over the IR recurse. Chains of operators lie flat in a Block, so only nesting counts.
 MAX_DEPTH = 200
@@ -180,7 +181,7 @@ class Literal(Node):
     def __init__(self, value: Any, type_signature: Any) -> None:
         super().__init__(type_signature)
         if isinstance(self.type_signature, types.TensorType):
-            self.value: Any = types.to_array(value, self.type_signature).copy()
+            self.value: Any = aligned_copy(types.to_array(value, self.type_signature))
             self.value.flags.writeable = False
         elif isinstance(value, types.ClientStates) and not value:
             self.value = value

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,19 +12,11 @@ import tensorflow as tf
 from tff_lite.local.graph_sequences import GraphSequence, Tensors, leaf_specs
 from tff_lite.local.sources import RowForm, Rows
 from tff_lite.types import SequenceType, TensorType, Type, to_type
+from tff_lite.types.alignment import aligned_empty
 
-_ALIGNMENT = 64  # TensorFlow uses an array that starts on such a boundary in place, and copies any other.
 _INDICES = tf.TensorSpec([None], tf.int32)
 
 Reader = Callable[[tf.Tensor], Any]
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    dtype = np.dtype(dtype)
-    if dtype.hasobject:
-        return np.empty(shape, dtype)
-    buffer = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % _ALIGNMENT)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -162,6 +154,11 @@ def measure(value: Any) -> tuple[Hashable, int]:
 def is_regular(leaf: Type) -> bool:
     """Whether every value of this type has one shape, so that many clients' values stack."""
     return isinstance(leaf, TensorType) and leaf.shape is not None and None not in leaf.shape
+
+
+def regular_bytes(leaves: Iterable[Any]) -> int:
+    """The size of one value of each of those leaves that are regular."""
+    return sum(leaf.dtype.itemsize * math.prod(leaf.shape) for leaf in leaves if is_regular(leaf))
 
 
 def sequence_in_graph(opened: Any, leaf: SequenceType) -> GraphSequence:

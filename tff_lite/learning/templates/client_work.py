@@ -85,6 +85,7 @@ def build_client_work(
     )
     process.receive, process.settle = work.receive, work.settle  # type: ignore[method-assign]
     process.has_update_hook = training.update_hook is not None
+    process.also_broadcast = state_type.member.shared
     return process
 
 

@@ -25,13 +25,9 @@ from tff_lite.learning.templates.processes import (
     LearningProcess,
     LearningProcessOutput,
 )
+from tff_lite.local.packing import regular_bytes
 from tff_lite.templates import AggregationProcess
-from tff_lite.types import (
-    CLIENTS,
-    SERVER,
-    is_valid_weight,
-    num_elements_in_shape,
-)
+from tff_lite.types import CLIENTS, SERVER, Type, is_valid_weight
 
 
 def compose_learning_process(
@@ -44,7 +40,7 @@ def compose_learning_process(
     """Each round distributes the weights, runs the client work, aggregates its updates and applies them.
 
     Besides each part's measurements, the metrics hold `cohort` (clients `used` and `left_out`, and
-    whether the round was `skipped`) and `bytes` (of the weights broadcast and the updates uploaded).
+    whether the round was `skipped`) and `bytes` (those broadcast and those uploaded).
     A round with no usable client changes neither the model nor the finalizer's state, unless the
     aggregator is private: then nothing but its noised result may steer the model.
     """
@@ -110,7 +106,14 @@ def compose_learning_process(
             aggregator=aggregated.measurements,
             finalizer=finalized.measurements,
             cohort=cohort,
-            bytes=_bytes_sent(cohort, weights, sent.measurements, update, aggregated.measurements),
+            bytes=_bytes_sent(
+                cohort,
+                weights,
+                sent.measurements,
+                client_work.also_broadcast,
+                update,
+                aggregated.measurements,
+            ),
         )
         return LearningProcessOutput(federated_zip(new_state), federated_zip(metrics))
 
@@ -152,20 +155,20 @@ def _unless_skipped(skipped: tf.Tensor, new: Any, old: Any) -> Any:
     return either(skipped > 0, old, new)
 
 
-def _bytes_sent(cohort: Value, weights: Value, sent: Value, update: Value, aggregated: Value) -> Value:
+def _bytes_sent(
+    cohort: Value, weights: Value, sent: Value, also_sent: Type, update: Value, aggregated: Value
+) -> Value:
     """An encoder has measured its payload; anything else is as large as its type says."""
 
-    def plain(value: Value) -> Value:
-        leaves: Any = value.type_signature.leaf_types
-        size = sum(leaf.dtype.itemsize * (num_elements_in_shape(leaf.shape) or 0) for leaf in leaves)
-        return federated_value(np.int64(size), SERVER)
+    def size(encoded: Value | None, value: Value) -> Value:
+        plain = np.int64(regular_bytes(value.type_signature.leaf_types))
+        return federated_value(plain, SERVER) if encoded is None else encoded
 
     down, up = encoded_bytes(sent), encoded_bytes(aggregated)
 
     def count_bytes(clients: Any, each_down: tf.Tensor, upload: tf.Tensor) -> OrderedDict[str, tf.Tensor]:
+        each_down += regular_bytes(also_sent.leaf_types)
         broadcast = each_down * (clients["used"] + clients["left_out"])
         return OrderedDict(broadcast=broadcast, upload=upload * clients["used"] if up is None else upload)
 
-    return mapped(
-        count_bytes, cohort, plain(weights) if down is None else down, plain(update) if up is None else up
-    )
+    return mapped(count_bytes, cohort, size(down, weights), size(up, update))

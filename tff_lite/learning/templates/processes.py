@@ -7,7 +7,7 @@ from tff_lite.frontend import ConcreteComputation, Value, federated_computation
 from tff_lite.missing_names import advising
 from tff_lite.templates import IterativeProcess, errors
 from tff_lite.templates.processes import PlacedProcess
-from tff_lite.types import CLIENTS, SERVER, StructType, structure
+from tff_lite.types import CLIENTS, SERVER, StructType, Type, structure
 
 
 class ClientResult(NamedTuple):
@@ -73,6 +73,7 @@ class ClientWorkProcess(PlacedProcess, _Tunable):
 
     takes, gives = (CLIENTS, CLIENTS), CLIENTS
     has_update_hook = False
+    also_broadcast: Type = StructType([])  # What each client is sent besides the weights.
 
     def __init__(
         self,
