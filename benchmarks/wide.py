@@ -60,14 +60,15 @@ def main(_: list[str]) -> None:
     for workload in _WORKLOADS.value:
         print("|", " | ".join("-" if cell == "nan" else cell for cell in row(workload)), "|", flush=True)
     if _OWN_WORK.value:
-        before, after = (
-            launching.measure(launching.own_command("own_work"), when) for when in ("before", "after")
-        )
-        if error := before.get("error") or after.get("error"):
-            raise RuntimeError(error)
+        turns = [
+            launching.measure(launching.own_command("own_work"), when) for when in ["before", "after"] * 3
+        ]
+        if errors := [turn["error"] for turn in turns if "error" in turn]:
+            raise RuntimeError(errors[0])
         print("\n| Plain TensorFlow | Alone | After `import tff_lite` |\n|---|--:|--:|")
-        for job in [name for name in before if name not in ("framework", "workload", "peak_mib")]:
-            print(f"| {job} |", " | ".join(beside(after[job], before[job])), "|")
+        for job in [name for name in turns[0] if name not in ("framework", "workload", "peak_mib")]:
+            before, after = (min(turn[job] for turn in turns[first::2]) for first in (0, 1))
+            print(f"| {job} |", " | ".join(beside(after, before)), "|")
 
 
 if __name__ == "__main__":
