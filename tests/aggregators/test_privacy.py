@@ -35,7 +35,7 @@ def test_noise_has_the_stated_deviation_for_any_cohort_and_is_independent(mechan
     for clients in 0, 1, 24:
         first, second = results(run_rounds(process, 2, [(half, half)] * clients))
 
-        assert scipy.stats.kstest(first.ravel(), "norm", (0, 2.0 * 3.0 / 10)).pvalue > 1e-6
+        assert scipy.stats.kstest(first.ravel() / (2.0 * 3.0 / 10), "norm").pvalue > 1e-6
         assert first.std() == pytest.approx(0.6, 0.03)
         assert correlation(first.ravel(), second.ravel()) < 0.045
         assert correlation(*first) < 0.06
