@@ -98,16 +98,16 @@ def _per_client(value: Any, found: FederatedType, convert: Callable[[Any, Type],
         with contextlib.suppress(MismatchError):  # The loop below finds the client at fault.
             if (array := cast_array(value, member)).ndim == 1:
                 return [PerClient(array, ids)]
-    clients = []
+    leaves = []  # Flat, as a list kept for each client would keep the garbage collector busy.
     for position, item in enumerate(value):
         try:
-            clients.append(types.flatten_as(item, member, convert))
+            leaves += types.flatten_as(item, member, convert)
         except MismatchError as error:
             error.client = client_label(ids[position] if ids else getattr(item, "client_id", None), position)
             raise
     columns = []
     for index, leaf in enumerate(member.leaf_types):
-        column = [leaves[index] for leaves in clients]
+        column = leaves[index :: len(member.leaf_types)]
         has_own_ids = ids is None and isinstance(leaf, SequenceType)
         columns.append(
             PerClient(column, [getattr(item, "client_id", None) for item in column] if has_own_ids else ids)
