@@ -1,14 +1,19 @@
 """Runs a workload on tff_lite with default settings, through its public API alone.
 
 With TF_DATA=1 in the environment, clients arrive as `tf.data.Dataset`s, as they do in run_tff.py.
+With TF_FIRST=1, TensorFlow starts before tff_lite can choose its settings.
 DEVICE names a TensorFlow device, such as GPU:0, for the clients and the server.
 """
 
+import importlib
 import os
 from typing import Any
 
 import protocol
 import workloads
+
+if os.environ.get("TF_FIRST"):
+    importlib.import_module("tensorflow")
 
 import tff_lite as tff  # isort: skip (first, so that it chooses TensorFlow's start-up defaults)
 

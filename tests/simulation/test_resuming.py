@@ -24,7 +24,7 @@ from tff_lite.program import checkpoint_files
 serialize = checkpoint_files.serialize_value
 
 def die(part):
-    if os.path.exists(sys.argv[1] + "/checkpoints/.partial.round_6"):
+    if os.path.exists(f"{sys.argv[1]}/checkpoints/.partial.{os.getpid()}.round_6"):
         os.kill(os.getpid(), signal.SIGKILL)
     return serialize(part)
 

@@ -15,13 +15,16 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yields a path with the same suffix to write, which replaces `target` only if the block succeeds."""
-    partial = target.with_name(f".partial.{target.name}")
+    partial = target.with_name(f".partial.{os.getpid()}.{target.name}")
     try:
+        partial.unlink(missing_ok=True)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
+        if error.filename and Path(error.filename).name != partial.name:  # The block was reading another.
+            raise
         raise OSError(error.errno, error.strerror or str(error), str(target)) from None
     finally:
         partial.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from tff_lite.aggregators.basic import SumFactory
 from tff_lite.aggregators.factory import AggregationFactory, checked_factory, mapped, run
 from tff_lite.aggregators.sampling import federated_sample
 from tff_lite.aggregators.secure import SecureSumFactory
+from tff_lite.aggregators.tensors import cast_to
 from tff_lite.frontend import (
     Value,
     federated_computation,
@@ -66,7 +67,7 @@ def secure_sum_then_finalize(
 
         def report(sums: Any, measurements: Any) -> OrderedDict[str, Any]:
             specs = structure_from_tensor_type_tree(lambda leaf: leaf.spec, state_type)
-            state = structure.map_structure(_narrowed, specs, sums)
+            state = structure.map_structure(lambda spec, total: cast_to(total, spec.dtype), specs, sums)
             return OrderedDict(finalize(metric_finalizers, state), secure_sum_measurements=measurements)
 
         return mapped(report, federated_zip(sums), federated_zip(measurements))
@@ -130,10 +131,6 @@ def _aggregator(aggregate: Any, state_type: Any) -> Any:
 
 def _finalized(finalizers: Any, states: Value) -> Value:
     return mapped(lambda state: finalize(finalizers, state), states)
-
-
-def _narrowed(spec: tf.TensorSpec, value: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.round(value) if spec.dtype.is_integer else value, spec.dtype)
 
 
 def _require_sums(finalizers: Any) -> None:

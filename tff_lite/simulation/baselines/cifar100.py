@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.baselines import models
 from tff_lite.simulation.baselines.tasks import BaselineTask, ClientSpec, Preprocessing, build_task
 from tff_lite.simulation.datasets import cifar100
-from tff_lite.simulation.datasets.downloads import PathLike
 
 DEFAULT_CROP_HEIGHT = DEFAULT_CROP_WIDTH = 24
 

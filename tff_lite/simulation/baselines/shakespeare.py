@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.baselines import models
 from tff_lite.simulation.baselines.tasks import BaselineTask, ClientSpec, Preprocessing, build_task
 from tff_lite.simulation.datasets import shakespeare
 from tff_lite.simulation.datasets.client_data import whole_number
-from tff_lite.simulation.datasets.downloads import PathLike
 
 DEFAULT_SEQUENCE_LENGTH = 80
 # In TFF's order, so that tokens and weights carry over. They are numbered from 1; 0 is padding.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import files, readers, splits, sqlite, steps
-from tff_lite.simulation.datasets.downloads import PathLike
 from tff_lite.simulation.datasets.pipeline import Pipeline
 from tff_lite.simulation.datasets.population import Population, joined
 from tff_lite.simulation.datasets.readers import InMemory, OnDemand, Reader, Streamed

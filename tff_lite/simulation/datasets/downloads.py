@@ -1,13 +1,11 @@
 """Fetches public files into a cache that processes can share. A file there is always whole."""
 
-import contextlib
 import lzma
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
-PathLike = str | os.PathLike[str]
+from tff_lite.program.files import PathLike, replacing
 
 
 def fetch(url: str, checksum: str, cache_dir: PathLike | None, subfolder: str = "") -> Path:
@@ -35,21 +33,7 @@ def fetch(url: str, checksum: str, cache_dir: PathLike | None, subfolder: str = 
                 f"Could not download {url}: {error} You can put your own {form} at {target}."
             ) from None
         if download.name != target.name:
-            with lzma.open(download) as packed, written_whole(target) as partial, partial.open("wb") as file:
+            with lzma.open(download) as packed, replacing(target) as partial, partial.open("wb") as file:
                 shutil.copyfileobj(packed, file, 1 << 20)
             download.unlink()
     return target
-
-
-@contextlib.contextmanager
-def written_whole(target: Path) -> Iterator[Path]:
-    """Yields a path to write, which replaces `target` only if the block succeeds."""
-    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

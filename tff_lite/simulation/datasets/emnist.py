@@ -5,9 +5,9 @@ import collections
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import public
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike
 
 _SPEC = collections.OrderedDict(label=tf.TensorSpec((), tf.int32), pixels=tf.TensorSpec((28, 28), tf.float32))
 

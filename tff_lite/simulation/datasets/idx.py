@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import downloads, partitioners
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike
 
 _FILES = (
     "train-images-idx3-ubyte",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import downloads
 from tff_lite.simulation.datasets.client_data import ClientData
 
@@ -16,7 +17,7 @@ SHA256 = {
 
 
 def load(
-    name: str, spec: Any, cache_dir: downloads.PathLike | None, split_prefix: str = ""
+    name: str, spec: Any, cache_dir: PathLike | None, split_prefix: str = ""
 ) -> tuple[ClientData, ClientData]:
     path = downloads.fetch(f"{BASE_URL}{name}.sqlite.lzma", f"sha256:{SHA256[name]}", cache_dir)
     train, test = (ClientData.from_sqlite(path, split_prefix + split, spec) for split in ("train", "test"))

@@ -4,9 +4,9 @@ import collections
 
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import public
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike
 
 
 def load_data(cache_dir: PathLike | None = None) -> tuple[ClientData, ClientData]:

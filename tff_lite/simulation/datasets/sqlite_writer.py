@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike, replacing
 from tff_lite.simulation.datasets import sqlite
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike, written_whole
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -52,7 +52,7 @@ def save_to_sql_client_data(
     spec_json = json.dumps(record if isinstance(data.element_spec, Mapping) else list(record.values()))
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with written_whole(path) as partial, contextlib.closing(sqlite3.connect(partial)) as database:
+        with replacing(path) as partial, contextlib.closing(sqlite3.connect(partial)) as database:
             database.executescript(_SCHEMA)
             database.execute("INSERT INTO tff_lite_format VALUES (?, ?)", (sqlite.FORMAT_VERSION, spec_json))
             for client in data:

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets import tables
 from tff_lite.simulation.datasets.cells import TableError
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike
 from tff_lite.simulation.datasets.features import TablePreprocessing
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_lite.program.files import PathLike
 from tff_lite.simulation.datasets.client_data import ClientData
-from tff_lite.simulation.datasets.downloads import PathLike
 from tff_lite.simulation.datasets.readers import OnDemand
 from tff_lite.simulation.datasets.sqlite import Database
 

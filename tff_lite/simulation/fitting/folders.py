@@ -62,7 +62,7 @@ class RunFolder:
             self._checkpoints = program.FileProgramStateManager(
                 self.path / "checkpoints", "round_", keep_total=3
             )
-            for leftover in self.path.glob("checkpoints/.partial.*"):
+            for leftover in self.path.rglob(".partial.*"):
                 leftover.unlink()
             yield
 
