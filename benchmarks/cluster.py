@@ -21,7 +21,7 @@ import numpy as np
 from absl import app, flags
 from tornado.iostream import IOStream
 
-_ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed rounds of each kind.")
+_ROUNDS = flags.DEFINE_integer("rounds", 15, "Timed rounds of each kind.")
 _COHORT, _BATCH, _CROWD, _MEGABYTES = 10, 20, 2000, 16
 
 Round = Callable[[], Any]
@@ -103,6 +103,8 @@ def driver_megabytes(client: Any, run: Round) -> float:
 
 def main(_: list[str]) -> None:
     native, (cnn, crowd) = tff.backends.native, cnn_rounds()
+    with native.local_execution_context(workers=1):
+        single = seconds(cnn)
     with native.local_execution_context(workers=2):
         pool = seconds(cnn)
     with (
@@ -123,6 +125,7 @@ def main(_: list[str]) -> None:
             time.sleep(0.1)
         one = seconds(cnn)
     rows = {
+        "`cnn` round, one thread": f"{single:.3f} s",
         "`cnn` round, two threads": f"{pool:.3f} s",
         "`cnn` round, one worker": f"{one:.3f} s",
         "`cnn` round, two workers": f"{two:.3f} s",
@@ -134,7 +137,7 @@ def main(_: list[str]) -> None:
         "s, a further task and its merge": f"{task * 1e3:.1f} ms",
         "d, the driver's work for a client": f"{per_client * 1e6:.1f} µs",
         "b, a megabyte over one hop": f"{hop * 1e3:.2f} ms",
-        "t, a `cnn` client on one thread": f"{2 * pool / _COHORT * 1e3:.0f} ms",
+        "t, a `cnn` client on one thread": f"{single / _COHORT * 1e3:.0f} ms",
     }
     print(
         "| Measure | Result |\n|---|--:|",
