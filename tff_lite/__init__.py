@@ -11,7 +11,6 @@ __version__ = "0.1.0"
 # TensorFlow reads these once, as it starts. The first lets each of our sessions have a thread pool
 # of its own size, so that the user's pools stay as they are.
 os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 # Names load on first use, so the command's --help does not wait for TensorFlow.

@@ -16,6 +16,7 @@ import distributed
 import tff_lite
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _loading = threading.RLock()
 _running: dict[Any, str] = {}  # Each task's invocation, and the run of a pass that it belongs to.
 _stopped: collections.deque[str] = collections.deque(maxlen=16)  # For their tasks that are yet to start.
@@ -32,7 +33,8 @@ class Parcel(distributed.WorkerPlugin):
         if complaint := version_complaint("A worker", setup(), self._driver):
             raise ConnectionError(complaint)
         if "tensorflow" not in sys.modules:  # Other kernels would round differently.
-            os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(self._driver["onednn"]))
+            os.environ.pop(_ONEDNN, None)
+            os.environ.update(self._driver["onednn"])
         content, self._pickled = pickle.loads(self._pickled), b""
         return content
 
@@ -63,11 +65,11 @@ def fetch(name: str) -> Any:
 
 
 def setup() -> dict[str, Any]:
-    """This process's versions and, if TensorFlow has started, whether it uses oneDNN's kernels."""
+    """This process's versions and, if TensorFlow has started, its setting for oneDNN's kernels."""
     versions = {"Python": "{}.{}".format(*sys.version_info), "tff_lite": tff_lite.__version__}
     versions |= {name: importlib.metadata.version(name) for name in ("tensorflow", "distributed")}
-    port = sys.modules.get("tensorflow.python.util._pywrap_util_port")
-    return {"versions": versions, "onednn": port and port.IsMklEnabled()}
+    onednn = {name: value for name, value in os.environ.items() if name == _ONEDNN}
+    return {"versions": versions, "onednn": onednn if "tensorflow" in sys.modules else None}
 
 
 def version_complaint(who: str, found: dict[str, Any], driver: dict[str, Any]) -> str | None:
