@@ -12,6 +12,7 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 import tff_lite as tff
 from tests.executors import training
@@ -318,8 +319,9 @@ def test_other_versions_are_reported_at_the_start_and_later(context, client, mon
 
 
 def test_workers_with_other_kernels_are_warned_of(client, context, monkeypatch):
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "True")
-    with pytest.warns(UserWarning, match="Give TF_ENABLE_ONEDNN_OPTS the same value"):
+    actual = _pywrap_util_port.IsMklEnabled()
+    monkeypatch.setattr(_pywrap_util_port, "IsMklEnabled", lambda: not actual)
+    with pytest.warns(UserWarning, match="Import tff_lite before tensorflow"):
         native.dask_execution_context(client)
 
 

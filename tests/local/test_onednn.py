@@ -1,4 +1,6 @@
 import os
+import pathlib
+import runpy
 import subprocess
 import sys
 
@@ -6,11 +8,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tff_lite
 from tff_lite.local import onednn
 from tff_lite.local.runners import SessionRunner
 
 pytestmark = pytest.mark.skipif(not onednn.is_available(), reason="oneDNN is absent or switched off")
 nn, PADDING = tf.nn, [[0, 0], [1, 2], [0, 1], [0, 0]]
+batch_norm = tf.compat.v1.nn.fused_batch_norm
 
 # Each has the shapes of one example and of the weights, and how many of its ops become oneDNN's.
 LAYERS = {
@@ -27,6 +31,8 @@ LAYERS = {
     "maxima, 3-D": (lambda x, w: nn.max_pool3d(x * w, 2, 2, "VALID"), (4, 5, 6, 3), (3,), 2),
     "means": (lambda x, w: nn.avg_pool2d(x * w, 3, 2, "SAME"), (6, 7, 3), (3,), 2),
     "means, 3-D": (lambda x, w: nn.avg_pool3d(x * w, 2, 2, "SAME"), (4, 5, 6, 3), (3,), 2),
+    "batch norm": (lambda x, w: batch_norm(x, w, -w)[0], (4, 5, 3), (3,), 2),
+    "fixed norm": (lambda x, w: batch_norm(x, w, w, w, w * w, is_training=False)[0], (4, 5, 3), (3,), 2),
     "einsum": (lambda x, w: tf.einsum("bij,jkl->bkil", x, w), (4, 5), (5, 2, 3), 3),
     "batched product": (lambda x, w: tf.matmul(x, w, transpose_b=True), (2, 4, 5), (2, 3, 5), 3),
     "transpose": (lambda x, w: tf.transpose(x * w, [0, 3, 1, 2]), (2, 4, 5), (5,), 2),
@@ -72,17 +78,24 @@ def test_what_xla_compiles_keeps_its_kernels():
     assert check_against_eager(lambda x, w: [compiled(x, w), x @ w], (4,), (4, 5)) == 1
 
 
-def test_a_single_image_avoids_the_reference_kernel_and_the_users_setting_stays():
+def test_a_single_image_avoids_the_reference_kernel():
     program = """
-import os, tff_lite, numpy, tensorflow as tf
+import numpy, tensorflow as tf
 from tff_lite.local.runners import SessionRunner
 inner = tf.function(lambda x: tf.nn.conv2d(x, tf.ones([3, 3, 8, 8]), 1, "SAME"))
 function = tf.function(lambda x: inner(x)).get_concrete_function(tf.TensorSpec([None, 6, 6, 8]))
 SessionRunner(function, 1)([numpy.ones([1, 6, 6, 8], "float32")])
-assert "TF_ENABLE_ONEDNN_OPTS" not in os.environ
 """
-    env = {name: value for name, value in os.environ.items() if name != "TF_ENABLE_ONEDNN_OPTS"}
-    env |= {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    env = os.environ | {"ONEDNN_VERBOSE": "1", "ONEDNN_MAX_CPU_ISA": "AVX2"}
     log = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
     [call] = [line for line in log.splitlines() if ",exec,cpu,convolution," in line]
     assert ",ref:" not in call
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked for its processors")
+@pytest.mark.parametrize(("flags", "setting"), [("avx avx2", None), ("avx2 avx512f avx512bw", "1")])
+def test_the_users_own_work_gets_onednn_only_with_avx512(flags, setting, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(pathlib.Path, "read_text", lambda _: f"flags : {flags}")
+    runpy.run_path(tff_lite.__file__, run_name="another")
+    assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == setting

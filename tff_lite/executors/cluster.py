@@ -156,7 +156,7 @@ class DaskExecutor(Workers):
         if any(found["onednn"] not in (None, driver["onednn"]) for found in workers.values()):
             warnings.warn(
                 "TensorFlow started with other kernels on some workers than here, so results may differ in "
-                "their last bits. Give TF_ENABLE_ONEDNN_OPTS the same value, or none, in every process.",
+                "their last bits. Import tff_lite before tensorflow and keras, here and on the workers.",
                 stacklevel=4,
             )
 

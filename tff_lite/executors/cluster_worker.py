@@ -33,8 +33,9 @@ class Parcel(distributed.WorkerPlugin):
         if complaint := version_complaint("A worker", setup(), self._driver):
             raise ConnectionError(complaint)
         if "tensorflow" not in sys.modules:  # Other kernels would round differently.
-            os.environ.pop(_ONEDNN, None)
-            os.environ.update(self._driver["onednn"])
+            os.environ[_ONEDNN] = self._driver["onednn"]
+            if not self._driver["onednn"]:
+                del os.environ[_ONEDNN]
         content, self._pickled = pickle.loads(self._pickled), b""
         return content
 
@@ -68,8 +69,16 @@ def setup() -> dict[str, Any]:
     """This process's versions and, if TensorFlow has started, its setting for oneDNN's kernels."""
     versions = {"Python": "{}.{}".format(*sys.version_info), "tff_lite": tff_lite.__version__}
     versions |= {name: importlib.metadata.version(name) for name in ("tensorflow", "distributed")}
-    onednn = {name: value for name, value in os.environ.items() if name == _ONEDNN}
-    return {"versions": versions, "onednn": onednn if "tensorflow" in sys.modules else None}
+    return {"versions": versions, "onednn": _onednn_setting() if "tensorflow" in sys.modules else None}
+
+
+def _onednn_setting() -> str:
+    """What gives another process our kernels. The variable itself may have been set too late to count."""
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+    from tff_lite.local import onednn
+
+    return "1" if IsMklEnabled() else "" if onednn.is_available() else "0"
 
 
 def version_complaint(who: str, found: dict[str, Any], driver: dict[str, Any]) -> str | None:

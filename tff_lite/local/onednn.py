@@ -1,8 +1,4 @@
-"""Names oneDNN's kernels in a graph.
-
-TensorFlow's own switch for them does not reach a loop's body, and it holds for the whole process: without
-AVX-512 it would make the user's convolutions of a single image 50 times slower.
-"""
+"""Names oneDNN's kernels in a graph. TensorFlow's own switch may be off, and never reaches a loop's body."""
 
 import functools
 import os
@@ -16,6 +12,7 @@ from tensorflow.python.framework import kernels
 from tff_lite.local.function_defs import Shapes, add_integers, add_node, redirect
 
 _PRODUCTS = ("MatMul", "BatchMatMulV2", "Einsum")
+_NORMALIZATIONS = ("FusedBatchNormV3", "FusedBatchNormGradV3")
 _POOLS = ("AvgPool", "AvgPoolGrad", "AvgPool3D", "AvgPool3DGrad", "MaxPool", "MaxPool3D")
 _DEPTHWISE = tuple(f"DepthwiseConv2dNative{part}" for part in ("", "BackpropInput", "BackpropFilter"))
 # Where each finds its images and its filter: among its inputs, or (-1) in its result.
@@ -48,6 +45,8 @@ def _name_kernels_of(function: Any) -> None:
     for node in nodes:
         if node.op in _PRODUCTS or (node.op == "Transpose" and len(shapes.of(node.input[0])) > 2):
             _rename(node, "_Mkl")
+        elif node.op in _NORMALIZATIONS and b"D" not in _data_format(node):  # No depth axis.
+            _rename(node, "_MklNative")
     for node in [node for node in nodes if _is_supported_window(node, shapes)]:  # Before any edge moves.
         if node.op == "Conv2D" and shapes.of(f"{node.name}:output:0")[0] <= 1:
             _pad_a_single_image(function, node)
@@ -60,10 +59,14 @@ def _rename(node: Any, prefix: str) -> None:
     node.op, node.attr["_kernel"].s = prefix + node.op, b"MklNameChangeOp"
 
 
+def _data_format(node: Any) -> bytes:
+    return node.attr["data_format"].s if "data_format" in node.attr else b""
+
+
 def _is_supported_window(node: Any, shapes: Shapes) -> bool:
     if node.op not in (*_CONVOLUTIONS, *_DEPTHWISE, *_POOLS) or node.attr["padding"].s == b"EXPLICIT":
         return False
-    channels = 1 if "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC") else -1
+    channels = 1 if _data_format(node).startswith(b"NC") else -1
     if node.op in _POOLS:
         return all(
             node.attr[name].list.i[axis] == 1 for name in ("ksize", "strides") for axis in (0, channels)
